@@ -14,9 +14,10 @@ import pyarrow as pa
 from forensics.bundle import Limits, OnDisk
 from forensics.bundle.content import HEAD_BYTES
 from forensics.parse.builder import TableBuilder
-from forensics.parse.containers import UnreadableError, decode_json, decode_pickle
+from forensics.parse.containers import UnreadableError, decode_json
 from forensics.parse.documents import recognise_json
 from forensics.parse.dumps import read_dump
+from forensics.parse.fold import decode_dump
 from forensics.parse.tables import File
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from forensics.parse.streams import Communicators
 
 BATCH_WEIGHT = 8 << 20
-"""In bytes of dumps: about a fifth of a second."""
+"""In bytes of dumps: a tenth or a fifth of a second."""
 _TEXT_WEIGHT = 8
 _FILE_WEIGHT = 16 << 10
 
@@ -134,7 +135,7 @@ def _read_container(item: Container, is_contained: bool, out: TableBuilder) -> L
         if document:
             text = document.read(decode_json(content), file, out)
         else:
-            read_dump(decode_pickle(content, is_contained), file, out)
+            read_dump(decode_dump(content, is_contained), file, out)
     except UnreadableError as error:
         file.status, file.note = "unreadable", str(error)
     file.note = damage or file.note

@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from forensics.parse.builder import TableBuilder
 from forensics.parse.containers import UnreadableError
-from forensics.parse.entries import Entry, Form, GroupRecord, Name, operation_columns, repeated_text, short_text
+from forensics.parse.entries import Form, GroupRecord, Name, operation_columns, repeated_text, short_text
+from forensics.parse.fold import Entries, Entry
 from forensics.parse.grammar import parse_value
 from forensics.parse.ops import P2P, canonical_op
 from forensics.parse.tables import Counter, Fact, File, Group, Key, Kind, Message, Source, State
@@ -111,9 +112,9 @@ def _groups(dump: Entry) -> list[GroupRecord]:
         # 2.2 has only per-process ids, of which 0 alone means the same on every rank.
         group = configured.setdefault(key, GroupRecord(short_text(key) if isinstance(key, str) or key == 0 else None))
         group.entries, group.forms = entries, forms
-        if "process_group" in entries[0]:
-            group.description = short_text(entries[0]["process_group"][1])
-        by_id[int(entries[0].get("pg_id", -1))] = group
+        if entries.have("process_group"):
+            group.description = short_text(entries.get(0, "process_group")[1])
+        by_id[int(entries.get(0, "pg_id")) if entries.have("pg_id") else -1] = group
 
     groups = list(configured.values())
     nameless = (dump.get("pg_config") or {}).get("")
@@ -122,29 +123,28 @@ def _groups(dump: Entry) -> list[GroupRecord]:
     return groups + _link_status(dump.get("pg_status") or {}, groups, by_id)
 
 
-def _by_group(entries: list[Entry]) -> dict[Any, tuple[list[Entry], list[Form]]]:
-    """After unpickling, this loop is most of the time that a dump takes."""
-    groups: dict[Any, tuple[list[Entry], list[Form]]] = defaultdict(lambda: ([], []))
-    known: dict[object, tuple[Form, list[Entry], list[Form]]] = {}
-    for entry in entries:
-        try:  # Nearly every entry has one tensor each way.
-            (pg, _), name, state, timeout_ms, (dtype,), (shape_in,), (shape_out,) = _FORM_FIELDS(entry)
-            key: object = (pg, name, state, timeout_ms, dtype, *shape_in, None, *shape_out)
-        except (KeyError, TypeError, ValueError):
-            pg = entry["process_group"][0] if "process_group" in entry else entry["pg_id"]
-            key = pg, _form(entry)
-        found = known.get(key)
-        if found is None:
-            found = known[key] = Form(*_form(entry)), *groups[pg]
-        form, own_entries, own_forms = found
-        own_entries.append(entry)
-        own_forms.append(form)
-    return groups
+def _by_group(listed: Any) -> dict[Any, tuple[Entries, list[Form]]]:
+    entries = listed if isinstance(listed, Entries) else Entries(list(listed))
+    forms = entries.map_shapes(partial(_shared_form, {}))
+    groups: dict[Any, list[int]] = defaultdict(list)
+    for place, form in enumerate(forms):
+        groups[form.group].append(place)
+    return {key: (entries.take(places), [forms[place] for place in places]) for key, places in groups.items()}
 
 
-def _form(entry: Entry) -> tuple[Name, State | None, int | None, int | None, str | None, int | None]:
+def _shared_form(known: dict[object, Form], entry: Entry) -> Form:
+    try:  # Nearly every entry has one tensor each way.
+        (pg, _), name, state, timeout_ms, (dtype,), (shape_in,), (shape_out,) = _FORM_FIELDS(entry)
+        key: object = (pg, name, state, timeout_ms, dtype, *shape_in, None, *shape_out)
+    except (KeyError, TypeError, ValueError):
+        key = _form(entry)
+    return known.get(key) or known.setdefault(key, Form(*_form(entry)))
+
+
+def _form(entry: Entry) -> tuple[Any, Name, State | None, int | None, int | None, str | None, int | None]:
     dtypes, timeout_ms = entry.get("input_dtypes"), entry.get("timeout_ms")
     return (
+        entry["process_group"][0] if "process_group" in entry else entry["pg_id"],
         _name(entry["profiling_name"]),
         _STATES.get(entry.get("state", "")),
         _numel(entry.get("input_sizes")),
@@ -188,8 +188,8 @@ def _link_status(status: Entry, groups: list[GroupRecord], by_id: dict[int, Grou
     return unlinked
 
 
-def _seq(entry: Entry) -> int:
-    return _int64(entry["collective_seq_id"] if "collective_seq_id" in entry else entry["seq_id"])
+def _last_seq(group: GroupRecord) -> int:
+    return _int64(group.entries.get(-1, group.seq_key))
 
 
 def _settle_nccl(group: GroupRecord) -> None:
@@ -199,12 +199,13 @@ def _settle_nccl(group: GroupRecord) -> None:
     if not all(group.states):
         raise ValueError("unknown state")
     kinds = [form.name for form in set(group.forms)]
-    group.carries_p2p = any(name.op in P2P for name in kinds) or bool(entries and entries[-1].get("p2p_seq_id"))
+    group.carries_p2p = any(name.op in P2P for name in kinds) or bool(entries and entries.get(-1, "p2p_seq_id"))
     if group.carries_p2p:
         # Send and recv move the one counter of 2.2 and 2.3, and in 2.4 and 2.5 a batch moves that of collectives.
-        group.comparable = "seq_id" not in entries[0] and not any(
-            name.op in P2P and entry.get("op_id") == before.get("op_id", 0) + 1 and _seq(entry) != _seq(before)
-            for before, entry, name in zip(entries, entries[1:], group.names[1:], strict=False)
+        op_ids, seqs = entries.column("op_id"), entries.column(group.seq_key)
+        group.comparable = not entries.have("seq_id") and not any(
+            name.op in P2P and op_ids[place] == (op_ids[place - 1] or 0) + 1 and seqs[place] != seqs[place - 1]
+            for place, name in enumerate(group.names[1:], 1)
         )
     if any(name.closes_block for name in kinds):
         for index, name in enumerate(group.names):
@@ -216,13 +217,12 @@ def _settle_nccl(group: GroupRecord) -> None:
 
 def _settle_block(group: GroupRecord, end: int) -> None:
     """The members of a coalesced block stay `scheduled` for ever; only the entry that closes it has a state."""
-    closing = group.entries[end]
     is_batch = end > 0 and group.names[end - 1].op in P2P
     counter = "p2p_seq_id" if is_batch and group.comparable else "collective_seq_id"
-    start = end
+    start, number = end, group.entries.get(end, counter)
     while start > 0:
-        entry, name = group.entries[start - 1], group.names[start - 1]
-        if name.closes_block or (name.op in P2P) != is_batch or entry.get(counter) != closing.get(counter):
+        name = group.names[start - 1]
+        if name.closes_block or (name.op in P2P) != is_batch or group.entries.get(start - 1, counter) != number:
             break
         start -= 1
     group.states[start:end] = [group.states[end] if is_batch else None] * (end - start)
@@ -234,14 +234,13 @@ def _settle_orphans(group: GroupRecord, completed: int) -> None:
     """A dump of active entries drops the entry that closed a finished block, but keeps the block's members."""
     if group.carries_p2p:
         # A single send can truly be pending below the counter, because each peer has a stream of its own.
-        numbers = [
-            e.get("p2p_seq_id") if n.op in P2P else None for e, n in zip(group.entries, group.names, strict=True)
-        ]
+        pairs = zip(group.entries.column("p2p_seq_id"), group.names, strict=True)
+        numbers = [number if name.op in P2P else None for number, name in pairs]
         pending = [n for n, state in zip(numbers, group.states, strict=True) if n and state is State.PENDING]
         if not (len(set(pending)) < len(pending) or completed in pending or None in group.states):
             return
     else:
-        numbers = [_seq(entry) for entry in group.entries]
+        numbers = group.entries.column(group.seq_key)
     for index, number in enumerate(numbers):
         if number and number <= completed and group.states[index] is State.PENDING:
             group.states[index] = State.COMPLETED
@@ -255,11 +254,11 @@ def _settle_gloo(group: GroupRecord) -> None:
     group.enqueued = group.completed = None
     if not group.entries:
         return
-    last = group.entries[-1]
-    group.carries_p2p = last.get("op_id", 0) > _seq(last)  # Send and recv leave no entry, but do move op_id.
+    # Send and recv leave no entry, but do move op_id.
+    group.carries_p2p = (group.entries.get(-1, "op_id") or 0) > _last_seq(group)
     group.states = [State.COMPLETED] * len(group.entries)
     for index in reversed(range(len(group.entries))):
-        retired = group.entries[index]["retired"]
+        retired = group.entries.get(index, "retired")
         if retired and (group.names[index] != group.names[-1] or len(group.entries) - index > _LONGEST_BURST):
             break
         group.states[index] = State.ISSUED if retired else State.PENDING
@@ -271,7 +270,7 @@ def _counters(group: GroupRecord, file: str) -> list[Counter]:
     if group.enqueued is not None:
         counters.append(counter(enqueued=group.enqueued, completed=group.completed))
     if group.carries_p2p and group.comparable:  # Every entry, a send too, holds the count of collectives so far.
-        counters.append(counter(enqueued=_seq(group.entries[-1]), collectives_only=True))
+        counters.append(counter(enqueued=_last_seq(group), collectives_only=True))
     return counters
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from itertools import compress, count, repeat
+from itertools import compress, count
 from operator import itemgetter
 from typing import Any
 
@@ -12,10 +12,9 @@ import pyarrow as pa
 
 from forensics.bundle.unpack import printable
 from forensics.parse.builder import TableBuilder, Variant, to_arrays
+from forensics.parse.fold import Entries, Entry
 from forensics.parse.ops import P2P
-from forensics.parse.tables import Operation, Source, State
-
-Entry = dict[str, Any]
+from forensics.parse.tables import Operation, Source, State, schema
 
 _STACKS_KEPT = 16
 """Call sites are kept for unfinished entries and for this many of the last in each group."""
@@ -37,6 +36,8 @@ class Name:
 class Form:
     """What many entries have in common."""
 
+    group: Any
+    """Its key in the dump."""
     name: Name
     state: State | None
     numel_in: int | None
@@ -54,7 +55,7 @@ class GroupRecord:
     members: tuple[int, ...] = ()
     enqueued: int | None = None
     completed: int | None = None
-    entries: list[Entry] = field(default_factory=list)
+    entries: Entries = field(default_factory=Entries)
     forms: list[Form] = field(default_factory=list)
     states: list[State | None] = field(default_factory=list)
     """None for an entry that stands for no operation of its own."""
@@ -64,6 +65,10 @@ class GroupRecord:
     @cached_property
     def names(self) -> list[Name]:
         return [form.name for form in self.forms]
+
+    @property
+    def seq_key(self) -> str:
+        return "collective_seq_id" if self.entries.have("collective_seq_id") else "seq_id"
 
 
 def short_text(value: Any) -> str:
@@ -79,25 +84,18 @@ def operation_columns(
 ) -> tuple[list[Operation], dict[str, pa.Array]]:
     """For `add_variants`. Raises one of several built-in or Arrow errors if a value has the wrong type."""
     stacks = _Stacks(file, out)
-    entries: list[Entry] = []
     templates: list[Operation] = []
-    columns: dict[str, list[Any]] = {"template": [], "seq": [], "stack": []}
+    columns: dict[str, list[Any]] = {name: [] for name in schema(Variant).names}
     for group in map(_without_stand_ins, groups):
-        entries += group.entries
         numbers: dict[tuple[Form, Any], int] = defaultdict(count(len(out.templates) + len(templates)).__next__)
         columns["template"] += map(numbers.__getitem__, zip(group.forms, group.states, strict=True))
         templates += [_template(file, group, form, state) for form, state in numbers]
         columns["seq"] += _seqs(group)
         columns["stack"] += stacks.of(group)
-    in_microseconds = bool(entries) and "time_created_ns" not in entries[0]
-    created = _column(entries, "time_created_us" if in_microseconds else "time_created_ns")
-    return templates, to_arrays(
-        Variant,
-        **columns,
-        line=_column(entries, "record_id"),
-        created_ns=[int(time) * 1000 for time in created] if in_microseconds else created,
-        duration_ms=_column(entries, "duration_ms"),
-    )
+        columns["line"] += group.entries.column("record_id")
+        columns["created_ns"] += _created_ns(group.entries)
+        columns["duration_ms"] += group.entries.column("duration_ms")
+    return templates, to_arrays(Variant, **columns)
 
 
 def _template(file: str, group: GroupRecord, form: Form, state: State) -> Operation:
@@ -119,20 +117,22 @@ def _template(file: str, group: GroupRecord, form: Form, state: State) -> Operat
     )
 
 
-def _column(entries: list[Entry], key: str) -> list[Any]:
-    return list(map(dict.get, entries, repeat(key)))
+def _created_ns(entries: Entries) -> list[int | None]:
+    if entries.have("time_created_ns"):
+        return entries.column("time_created_ns")
+    return [int(time) * 1000 for time in entries.column("time_created_us")]
 
 
 def _without_stand_ins(group: GroupRecord) -> GroupRecord:
     if all(group.states):
         return group
-    entries, forms = list(compress(group.entries, group.states)), list(compress(group.forms, group.states))
+    entries = group.entries.take(list(compress(count(), group.states)))
+    forms = list(compress(group.forms, group.states))
     return replace(group, entries=entries, forms=forms, states=list(filter(None, group.states)))
 
 
 def _seqs(group: GroupRecord) -> list[int | None]:
-    is_old = bool(group.entries) and "collective_seq_id" not in group.entries[0]
-    seqs = _column(group.entries, "seq_id" if is_old else "collective_seq_id")
+    seqs = group.entries.column(group.seq_key)
     if not group.carries_p2p:
         return seqs
     return [
@@ -154,7 +154,7 @@ class _Stacks:
             wanted.update(place for place, state in enumerate(group.states) if state is not State.COMPLETED)
         ids: list[int | None] = [None] * length
         for place in sorted(wanted):
-            ids[place] = self._id((group.entries[place].get("frames") or [])[:_DEEPEST_STACK])
+            ids[place] = self._id((group.entries.get(place, "frames") or [])[:_DEEPEST_STACK])
         return ids
 
     def _id(self, frames: list[Entry]) -> int | None:
