@@ -259,6 +259,8 @@ def _settle_gloo(group: GroupRecord) -> None:
     group.states = [State.COMPLETED] * len(group.entries)
     for index in reversed(range(len(group.entries))):
         retired = group.entries.get(index, "retired")
+        if retired is None:
+            raise ValueError("unknown state")
         if retired and (group.names[index] != group.names[-1] or len(group.entries) - index > _LONGEST_BURST):
             break
         group.states[index] = State.ISSUED if retired else State.PENDING

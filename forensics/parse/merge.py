@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
+from itertools import groupby
 from typing import NamedTuple
 
 import polars as pl
@@ -35,7 +36,7 @@ class Merger:
                 ids, seen = table[key].to_pylist(), self._seen[name]
                 if seen.issuperset(ids):
                     continue
-                table = table.filter([id_ not in seen for id_ in ids]) if not seen.isdisjoint(ids) else table
+                table = _filtered(table, [id_ not in seen for id_ in ids])
                 seen.update(ids)
             self._parts[name].append(_Part(table, self._templates if name == "variants" else self._messages))
         self._messages += len(tables.get("messages", ()))
@@ -48,6 +49,16 @@ class Merger:
         return {name: _whole(frames.get(name), row_type) for name, row_type in ROW_TYPES.items()}
 
 
+def _filtered(table: pa.Table, wanted: list[bool]) -> pa.Table:
+    """`Table.filter` imports `pyarrow.compute`, which takes as long as decoding thirty dumps."""
+    runs, start = [], 0
+    for is_wanted, run in groupby(wanted):
+        length = len(list(run))
+        runs += [table.slice(start, length)] if is_wanted else []
+        start += length
+    return pa.concat_tables(runs)
+
+
 def _joined(parts: list[_Part]) -> pl.DataFrame:
     """Without the columns that are all null, which would be a third of the memory that dumps take."""
     table = pa.concat_tables(part.table for part in parts)
@@ -55,9 +66,8 @@ def _joined(parts: list[_Part]) -> pl.DataFrame:
     numbered = [name for name in _NUMBERED if name in frame.columns]
     if not (numbered and parts[-1].offset):
         return frame.rechunk()
-    offsets = pl.Series(
-        pa.concat_arrays([pa.repeat(pa.scalar(offset, pa.int32()), len(part)) for part, offset in parts])
-    )
+    repeated = pa.concat_arrays([pa.repeat(pa.scalar(offset, pa.int32()), len(part)) for part, offset in parts])
+    offsets = pl.DataFrame(pa.table({"offset": repeated})).to_series()  # `pl.Series` would import `pyarrow.compute`.
     return frame.with_columns(frame[name] + offsets for name in numbered).rechunk()
 
 

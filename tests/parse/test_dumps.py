@@ -107,3 +107,12 @@ def test_dumps_numbered_by_node_name_no_rank(analyze):
 
     assert analysis.verdict.culprit_ranks == ()
     assert "not global ranks" in analysis.warnings[0]
+
+
+def test_a_gloo_entry_that_does_not_say_whether_it_was_retired_is_not_taken_for_pending(analyze):
+    unknown = dump([entry(seq, "gloo:all_reduce", "scheduled", retired=None) for seq in range(1, 8)], 3)
+
+    analysis = analyze({"t_0": gloo(6), "t_1": unknown, "t_2": gloo(6)})
+
+    assert analysis.verdict.culprit_ranks == ()
+    assert "t_1 has fields that no flight-recorder dump has" in analysis.warnings[0]

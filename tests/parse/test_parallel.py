@@ -50,6 +50,17 @@ def test_batches_and_processes_change_no_result(bundle, monkeypatch):
     assert set(psutil.Process().children()) <= set(others)
 
 
+@pytest.mark.usefixtures("one_file_a_batch")
+def test_a_stack_is_stored_once_whichever_batches_share_it(analyze):
+    def calling(*names):
+        stacks = [[{"name": name, "filename": "/app/train.py", "line": line} for line in (1, 2)] for name in names]
+        return dump([entry(seq, frames=frames) for seq, frames in enumerate(stacks, 1)], 3)
+
+    frames = analyze({"t_0": calling("b", "d"), "t_1": calling(*"abcde"), "t_2": calling("e")}).tables["frames"]
+
+    assert sorted(frames.select("function", "depth").rows()) == [(name, depth) for name in "abcde" for depth in (0, 1)]
+
+
 def test_a_worker_decodes_dumps_without_polars():
     batch = batches.Batch([batches.Container(File(file="trace_0", status="read"), job()["trace_0"], True)], None)
     with Worker() as worker:
