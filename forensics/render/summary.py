@@ -49,10 +49,15 @@ def facts(analysis: Analysis) -> list[tuple[str, str]]:
     if collective := verdict.collective:
         name = collective_name(collective)
         found.append(("Collective", name + (f" in group {collective.group}" if collective.group else "")))
-    found.append(("Confidence", f"{verdict.confidence}: {verdict.confidence_reason}"))
+    found.append(("Confidence", f"{verdict.confidence}{confidence_scope(verdict)}: {verdict.confidence_reason}"))
     if answers := actions(verdict):
         found.append(("Action", "; ".join(answers)))
     return found
+
+
+def confidence_scope(verdict: Verdict) -> str:
+    """Beside suspects alone, a bare "high" reads as an accusation."""
+    return " in the cause only" if verdict.suspect_ranks and not verdict.culprit_ranks else ""
 
 
 def collective_name(collective: Collective) -> str:

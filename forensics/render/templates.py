@@ -7,11 +7,11 @@ from jinja2 import ChoiceLoader, Environment, FileSystemLoader, ModuleLoader
 
 from forensics.render.dialect import COMPILED, new_environment
 from forensics.render.markup import html_prose
-from forensics.render.summary import TITLES, place
+from forensics.render.summary import TITLES
 from forensics.resources import data_folder
 from forensics.wording import counted, duration, listed, ranges, ranks_phrase, sentence
 
-_WORDINGS = (counted, duration, listed, place, ranges, ranks_phrase, sentence)
+_WORDINGS = (counted, duration, listed, ranges, ranks_phrase, sentence)
 
 
 def render(template: str, **values: Any) -> str:

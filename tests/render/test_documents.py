@@ -1,5 +1,6 @@
 import io
 import re
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import pytest
@@ -65,3 +66,24 @@ def test_sections_with_nothing_to_show_are_left_out(analyze):
     html = to_html(analyze("nothing to see"))
 
     assert re.findall('<section class="card" id="([a-z]+)"', html) == ["verdict", "files"]
+
+
+STUCK = (
+    "ProcessGroupNCCL's watchdog got stuck for 480 seconds without making progress in monitoring enqueued collectives."
+)
+
+
+def test_confidence_beside_suspects_alone_is_not_about_them(analyze):
+    suspected, blamed = analyze(f"[rank2]: {STUCK}"), analyze(traceback("KeyError: 1", 2))
+    assert (suspected.verdict.suspect_ranks, blamed.verdict.culprit_ranks) == ((2,), (2,))
+
+    for render in (to_html, to_markdown, terminal):
+        assert "in the cause only" in render(suspected)
+        assert "in the cause only" not in render(blamed)
+
+
+def test_a_claim_links_to_a_line_once(analyze):
+    records = tuple(forensics.Evidence(file="job.log", line=1, text=text) for text in ("first", "second"))
+    analysis = replace(analyze("first second"), notes=(forensics.Note(text="Both.", evidence=records),))
+
+    assert re.search(r"<li>Both\..*?</li>", to_html(analysis), re.DOTALL)[0].count("job.log:1</a>") == 1

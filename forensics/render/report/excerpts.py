@@ -1,7 +1,7 @@
 """Every record that the report cites, shown among its neighbours."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import polars as pl
@@ -11,6 +11,7 @@ from forensics.correlate.positions import steps
 from forensics.diagnose.cite import quote_step
 from forensics.diagnose.model import Evidence
 from forensics.parse.tables import Kind
+from forensics.render import summary
 from forensics.wording import shortened
 
 _AROUND = 3
@@ -24,6 +25,7 @@ _Neighbours = Mapping[str, Mapping[int, str]]
 class Citation(NamedTuple):
     anchor: str
     label: str
+    place: str
 
 
 class Line(NamedTuple):
@@ -53,10 +55,13 @@ class Citations:
         self._analysis = analysis
         self._anchors: dict[tuple[str, int | str], int] = {}
         self._cited: dict[int, list[Evidence]] = defaultdict(list)
-        for evidence in analysis.verdict.evidence:
-            self.link_to(evidence)
+        self.links_to(analysis.verdict.evidence)
 
-    def link_to(self, evidence: Evidence) -> Citation:
+    def links_to(self, items: Iterable[Evidence]) -> list[Citation]:
+        """One for each place: several records can share a line."""
+        return list(dict.fromkeys(map(self._link_to, items)))
+
+    def _link_to(self, evidence: Evidence) -> Citation:
         number = _number(evidence)
         index = self._anchors.setdefault(
             (evidence.file, evidence.text if number is None else number), len(self._anchors) + 1
@@ -66,7 +71,7 @@ class Citations:
         label = name if len(name) <= 26 else f"…{name[-24:]}"
         if number is not None:
             label += f":{number}" if evidence.record is None else f" rec {number}"
-        return Citation(f"e{index}", label)
+        return Citation(f"e{index}", label, summary.place(evidence))
 
     def excerpts(self) -> Excerpts | None:
         if not self._cited:

@@ -54,7 +54,7 @@ _MOST_EMBEDDED_CHARACTERS = 250_000
 
 def report(analysis: Analysis) -> str:
     citations = Citations(analysis)
-    parts = environment().get_template("parts.html").make_module({"link_to": citations.link_to})
+    parts = environment().get_template("parts.html").make_module({"links_to": citations.links_to})
     fill = partial(_fill, cite=vars(parts)["cite"], badge=vars(parts)["badge"])
     verdict = fill("verdict", first_screen(analysis))
     bodies = {section.name: fill(section.name, section.view(analysis)) for section in SECTIONS if section.view}

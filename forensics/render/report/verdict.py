@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from forensics.analysis import Analysis
 from forensics.diagnose.model import Cause, Evidence, Note, RankState, Verdict
-from forensics.render.summary import actions, collective_name
+from forensics.render.summary import actions, collective_name, confidence_scope
 from forensics.wording import counted, listed, ranks_phrase, sentence, shortened
 
 
@@ -20,6 +20,7 @@ class FirstScreen(NamedTuple):
     verdict: Verdict
     size: list[str]
     tiles: list[Tile]
+    confidence_scope: str
     clearings: list[Note]
     actions: list[str]
 
@@ -33,6 +34,7 @@ def first_screen(analysis: Analysis) -> FirstScreen:
         tiles=[
             tile for tile in (_culprit(analysis), _suspects(verdict), _collective(verdict), _progress(analysis)) if tile
         ],
+        confidence_scope=confidence_scope(verdict),
         clearings=[note for note in analysis.notes if note.cleared_ranks],
         actions=actions(verdict),
     )
