@@ -60,7 +60,7 @@ def map_in_threads(
 def map_in_processes(
     function: Callable[..., _Result], tasks: Iterable[_Task], processes: int
 ) -> Generator[_Result, None, None]:
-    """Like `map`, for tasks of about a fifth of a second. Close the iterator to end the processes.
+    """Like `map`, for tasks of up to a fifth of a second. Close the iterator to end the processes.
 
     In another process `function` is called with `is_contained=True`, and may take risks: if it fails there or passes
     a limit, that task and all later ones are done in this process.
