@@ -110,6 +110,8 @@ def _folded(data: bytes, is_contained: bool) -> Entry | None:
     tail = pieces.pop()
     keys = {_get_of(put): key.decode() for key, put in _DEFINITION.findall(head)}
     shapes, order = _shapes(pieces, partial(_layout, separator, keys))
+    if len(order) < len(pieces):
+        return None
     dump = decode_pickle(separator.join([head, *(shape.encoded for shape in shapes), tail]), is_contained)
     if not _agrees(dump, shapes):
         return None
@@ -132,7 +134,7 @@ def _get_of(put: bytes) -> bytes:
 
 
 def _shapes(pieces: list[bytes], layout_of: Callable[[bytes], _Layout | None]) -> tuple[list[_Shape], list[int]]:
-    """The first piece of each shape, and for each piece the number of its shape."""
+    """The first piece of each shape, and for each piece the number of its shape. It stops if few are alike."""
     shapes: list[_Shape] = []
     order: list[int] = []
     known: dict[int, dict[int, dict[int, int]]] = defaultdict(dict)  # By length, mask, and what the mask leaves.
@@ -143,13 +145,14 @@ def _shapes(pieces: list[bytes], layout_of: Callable[[bytes], _Layout | None]) -
             if (number := numbers.get(bits & mask)) is not None:
                 break
         else:
-            number, layout = len(shapes), None
-            if masks_left and len(masks) < _MASKS_PER_LENGTH:
-                masks_left -= 1
-                layout = layout_of(piece)
+            number = len(shapes)
+            layout = layout_of(piece) if masks_left and len(masks) < _MASKS_PER_LENGTH else None
             if layout:
+                masks_left -= 1
                 masks.setdefault(layout.mask, {})[bits & layout.mask] = number
             shapes.append(_Shape(piece, layout.cuts if layout else {}))
+            if 2 * len(shapes) > len(pieces):
+                break
         order.append(number)
     return shapes, order
 

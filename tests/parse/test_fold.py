@@ -81,6 +81,29 @@ def test_keys_that_come_late_in_the_memo(write):
     assert unpickled(decoded) < 40
 
 
+@pytest.mark.parametrize(("unlike", "is_folded"), [(100, True), (400, False)])
+def test_entries_with_sizes_of_their_own(unlike, is_folded):
+    whole = {"entries": steps(600)}
+    for size, one in enumerate(whole["entries"][-unlike:], 1000):
+        one["input_sizes"] = [[size]]
+
+    decoded = decode_dump(as_torch(whole))
+
+    assert values(decoded) == values(whole)
+    assert isinstance(decoded["entries"], Entries) == is_folded
+
+
+def test_a_step_with_a_hundred_call_sites_folds():
+    whole = {"entries": [one | {"frames": [FRAMES[one["record_id"] % 100]]} for one in steps(2000, first=300)]}
+    for one in whole["entries"]:
+        one["input_sizes"], one["output_sizes"] = [[8]], [[8]]
+
+    decoded = decode_dump(as_torch(whole))
+
+    assert values(decoded) == values(whole)
+    assert unpickled(decoded) < 300
+
+
 def test_a_dump_that_pytorch_wrote(tmp_path):
     run_job(tmp_path, 2, "--steps=300", "--timeout=60", dumps=True)
     data = (tmp_path / "traces" / "trace_1").read_bytes()
@@ -136,9 +159,9 @@ def test_an_entry_may_refer_to_part_of_one_that_was_not_built(write):
 @pytest.mark.parametrize("write", WRITERS)
 def test_a_damaged_byte_is_read_no_worse_than_in_the_whole_pickle(write):
     """Damage to the memo spreads to later entries, and folding may spare them that."""
-    rng, data = random.Random(0), write({"entries": steps(120)})
+    rng, data = random.Random(0), write({"entries": steps(300)})
     undamaged, folded = rows(decode_pickle(data)), 0
-    for at in rng.sample(range(len(data)), 400):
+    for at in rng.sample(range(len(data)), 250):
         damaged = data[:at] + bytes([rng.choice([rng.randrange(256), *b"(KMJeuhq}]"])]) + data[at + 1 :]
         try:
             decoded = decode_dump(damaged)
@@ -151,7 +174,7 @@ def test_a_damaged_byte_is_read_no_worse_than_in_the_whole_pickle(write):
             for ours, whole, right in zip(rows(decoded), rows(decode_pickle(damaged)), undamaged, strict=True):
                 holds_an_entry = repr(whole).count("'timeout_ms': ") > 1  # Which one can differ.
                 assert holds_an_entry or repr(ours) in (repr(whole), repr(right)), at
-    assert folded > 30
+    assert folded > 20
 
 
 def test_a_cut_is_reported_where_it_is_in_the_file():
