@@ -25,6 +25,7 @@ from forensics.replay.standalone.trial import Step, Task, first_status
 
 TIMED_REPEATS = 4
 """The first is not counted, since it sets up connections and buffers."""
+RETIREMENT_S = 1.0
 HARMFUL_SETTINGS = ("NCCL_BLOCKING_WAIT", "NCCL_DESYNC_DEBUG", "NCCL_DEBUG_INFO_PIPE_FILE", "NCCL_EXTRA_DUMP_ON_EXEC")
 """These change how a hang ends, or would overwrite the job's own dumps. Each goes with or without `TORCH_`."""
 
@@ -181,7 +182,7 @@ class Worker:
             self._take_turn()
             for step in self._task["steps"]:
                 self._perform(step)
-            self._dump()
+            self._dump(in_flight=0)
             self._report(state="idle", operation=None)
         except Exception as error:
             self._report(state="raised", detail=f"{type(error).__name__}: {error}")
@@ -247,16 +248,27 @@ class Worker:
             finish(work, device)
         return seconds, expected is None or bool(torch.equal(out, expected))
 
-    def _dump(self) -> None:
+    def _dump(self, in_flight: int = 1) -> None:
         """Write the flight recorder's dump under the job's own rank numbers, and let the next rank begin."""
         task = self._task
         if not task["dumps"]:
             return
-        recorder = "_dump_nccl_trace" if self._place.backend == "nccl" else "_dump_fr_trace"
-        dump = pickle.loads(getattr(torch._C._distributed_c10d, recorder)(includeStackTraces=False))
+        dump = self._recorded(in_flight)
         for group in dump["pg_config"].values():
             group["ranks"] = str([task["ranks"][index] for index in json.loads(group["ranks"])])
         unfinished = Path(task["dumps"], f".trace_{task['rank']}")
         unfinished.write_bytes(pickle.dumps(dump, protocol=2))
         unfinished.replace(unfinished.with_name(f"trace_{task['rank']}"))
         self._pass_turn()
+
+    def _recorded(self, in_flight: int) -> Any:
+        """Gloo retires an entry a moment after its caller has gone on, and until then the rank seems to wait in it."""
+        is_nccl = self._place.backend == "nccl"
+        record = getattr(torch._C._distributed_c10d, "_dump_nccl_trace" if is_nccl else "_dump_fr_trace")
+        deadline = time.monotonic() + RETIREMENT_S
+        while True:
+            dump = pickle.loads(record(includeStackTraces=False))
+            finished = dump["entries"][: len(dump["entries"]) - in_flight]
+            if is_nccl or all(entry["retired"] for entry in finished) or time.monotonic() > deadline:
+                return dump
+            time.sleep(0.005)
