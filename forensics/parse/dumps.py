@@ -114,7 +114,7 @@ def _groups(dump: Entry) -> list[GroupRecord]:
         group.entries, group.forms = entries, forms
         if entries.have("process_group"):
             group.description = short_text(entries.get(0, "process_group")[1])
-        by_id[int(entries.get(0, "pg_id")) if entries.have("pg_id") else -1] = group
+        by_id[int(entries.get(0, "pg_id", -1))] = group
 
     groups = list(configured.values())
     nameless = (dump.get("pg_config") or {}).get("")
@@ -188,8 +188,8 @@ def _link_status(status: Entry, groups: list[GroupRecord], by_id: dict[int, Grou
     return unlinked
 
 
-def _last_seq(group: GroupRecord) -> int:
-    return _int64(group.entries.get(-1, group.seq_key))
+def _seq(group: GroupRecord, place: int) -> int:
+    return _int64(group.seqs[place])
 
 
 def _settle_nccl(group: GroupRecord) -> None:
@@ -202,9 +202,10 @@ def _settle_nccl(group: GroupRecord) -> None:
     group.carries_p2p = any(name.op in P2P for name in kinds) or bool(entries and entries.get(-1, "p2p_seq_id"))
     if group.carries_p2p:
         # Send and recv move the one counter of 2.2 and 2.3, and in 2.4 and 2.5 a batch moves that of collectives.
-        op_ids, seqs = entries.column("op_id"), entries.column(group.seq_key)
         group.comparable = not entries.have("seq_id") and not any(
-            name.op in P2P and op_ids[place] == (op_ids[place - 1] or 0) + 1 and seqs[place] != seqs[place - 1]
+            name.op in P2P
+            and entries.get(place, "op_id") == entries.get(place - 1, "op_id", 0) + 1
+            and _seq(group, place) != _seq(group, place - 1)
             for place, name in enumerate(group.names[1:], 1)
         )
     if any(name.closes_block for name in kinds):
@@ -240,7 +241,7 @@ def _settle_orphans(group: GroupRecord, completed: int) -> None:
         if not (len(set(pending)) < len(pending) or completed in pending or None in group.states):
             return
     else:
-        numbers = group.entries.column(group.seq_key)
+        numbers = list(map(operator.index, group.seqs))
     for index, number in enumerate(numbers):
         if number and number <= completed and group.states[index] is State.PENDING:
             group.states[index] = State.COMPLETED
@@ -255,7 +256,7 @@ def _settle_gloo(group: GroupRecord) -> None:
     if not group.entries:
         return
     # Send and recv leave no entry, but do move op_id.
-    group.carries_p2p = (group.entries.get(-1, "op_id") or 0) > _last_seq(group)
+    group.carries_p2p = group.entries.get(-1, "op_id", 0) > _seq(group, -1)
     group.states = [State.COMPLETED] * len(group.entries)
     for index in reversed(range(len(group.entries))):
         retired = group.entries.get(index, "retired")
@@ -272,7 +273,7 @@ def _counters(group: GroupRecord, file: str) -> list[Counter]:
     if group.enqueued is not None:
         counters.append(counter(enqueued=group.enqueued, completed=group.completed))
     if group.carries_p2p and group.comparable:  # Every entry, a send too, holds the count of collectives so far.
-        counters.append(counter(enqueued=_last_seq(group), collectives_only=True))
+        counters.append(counter(enqueued=_seq(group, -1), collectives_only=True))
     return counters
 
 

@@ -66,9 +66,9 @@ class GroupRecord:
     def names(self) -> list[Name]:
         return [form.name for form in self.forms]
 
-    @property
-    def seq_key(self) -> str:
-        return "collective_seq_id" if self.entries.have("collective_seq_id") else "seq_id"
+    @cached_property
+    def seqs(self) -> list[Any]:
+        return self.entries.column("collective_seq_id" if self.entries.have("collective_seq_id") else "seq_id")
 
 
 def short_text(value: Any) -> str:
@@ -132,7 +132,7 @@ def _without_stand_ins(group: GroupRecord) -> GroupRecord:
 
 
 def _seqs(group: GroupRecord) -> list[int | None]:
-    seqs = group.entries.column(group.seq_key)
+    seqs = group.seqs
     if not group.carries_p2p:
         return seqs
     return [

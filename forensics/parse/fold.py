@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import repeat
 from struct import Struct
 from typing import Any, NamedTuple, Self, TypeVar
@@ -58,8 +57,8 @@ class Entries:
         """Whether the first has it, which tells the release that wrote them."""
         return bool(self._shapes) and key in self._shapes[0]
 
-    def get(self, place: int, key: str) -> Any:
-        value = self._shapes[place].get(key)
+    def get(self, place: int, key: str, default: Any = None) -> Any:
+        value = self._shapes[place].get(key, default)
         return value.unpack_from(self._encoded[place])[0] if type(value) is Struct else value
 
     def column(self, key: str) -> list[Any]:
@@ -109,9 +108,9 @@ def _folded(data: bytes, is_contained: bool) -> Entry | None:
         return None
     tail = pieces.pop()
     keys = {_get_of(put): key.decode() for key, put in _DEFINITION.findall(head)}
-    shapes, order = _shapes(pieces, partial(_layout, separator, keys))
-    if len(order) < len(pieces):
+    if not (found := _shapes(pieces, separator, keys)):
         return None
+    shapes, order = found
     dump = decode_pickle(separator.join([head, *(shape.encoded for shape in shapes), tail]), is_contained)
     if not _agrees(dump, shapes):
         return None
@@ -133,8 +132,8 @@ def _get_of(put: bytes) -> bytes:
     return _PUT_TO_GET[put[:1]] + put[1:]
 
 
-def _shapes(pieces: list[bytes], layout_of: Callable[[bytes], _Layout | None]) -> tuple[list[_Shape], list[int]]:
-    """The first piece of each shape, and for each piece the number of its shape. It stops if few are alike."""
+def _shapes(pieces: list[bytes], separator: bytes, keys: dict[bytes, str]) -> tuple[list[_Shape], list[int]] | None:
+    """The first piece of each shape, and for each piece the number of its shape. None if few are alike."""
     shapes: list[_Shape] = []
     order: list[int] = []
     known: dict[int, dict[int, dict[int, int]]] = defaultdict(dict)  # By length, mask, and what the mask leaves.
@@ -146,18 +145,18 @@ def _shapes(pieces: list[bytes], layout_of: Callable[[bytes], _Layout | None]) -
                 break
         else:
             number = len(shapes)
-            layout = layout_of(piece) if masks_left and len(masks) < _MASKS_PER_LENGTH else None
+            layout = _layout(piece, separator, keys) if masks_left and len(masks) < _MASKS_PER_LENGTH else None
             if layout:
                 masks_left -= 1
                 masks.setdefault(layout.mask, {})[bits & layout.mask] = number
             shapes.append(_Shape(piece, layout.cuts if layout else {}))
             if 2 * len(shapes) > len(pieces):
-                break
+                return None
         order.append(number)
     return shapes, order
 
 
-def _layout(separator: bytes, keys: dict[bytes, str], piece: bytes) -> _Layout | None:
+def _layout(piece: bytes, separator: bytes, keys: dict[bytes, str]) -> _Layout | None:
     """A mask that clears the piece's numbers and new memo indices, and how to cut out each number.
 
     It leaves every opcode, so another piece that is equal under it has the same opcodes in the same places. None for a

@@ -116,3 +116,12 @@ def test_a_gloo_entry_that_does_not_say_whether_it_was_retired_is_not_taken_for_
 
     assert analysis.verdict.culprit_ranks == ()
     assert "t_1 has fields that no flight-recorder dump has" in analysis.warnings[0]
+
+
+@pytest.mark.parametrize("name", ["nccl:all_reduce", "nccl:send 0->1"])
+def test_an_entry_without_the_number_that_settles_its_state_is_refused(analyze, name):
+    entries = [entry(1), entry(2, name, "scheduled", collective_seq_id=None), entry(3, state="scheduled")]
+
+    analysis = analyze("some text", {"trace_0": dump(entries, 2, status=(3, 1))})
+
+    assert "trace_0 has fields that no flight-recorder dump has" in analysis.warnings[0]
