@@ -3,6 +3,7 @@
 import json
 import pickletools
 import random
+import re
 import shutil
 import socket
 import struct
@@ -19,6 +20,7 @@ from tests.simulator import Fault, Layout, simulate, write_dumps, write_logs
 
 REAL = "a real torchrun job on Gloo (PyTorch 2.13), with an injected fault; paths and the host name are replaced"
 SIMULATED = "simulated"
+HOST = "node-00"
 
 
 @dataclass(frozen=True)
@@ -85,12 +87,13 @@ def anonymous(data: bytes, folder: Path) -> bytes:
         str(folder): "/app",
         sys.prefix: "/opt/venv",
         sys.base_prefix: "/opt/python",
-        socket.getfqdn(): "node-00",
+        socket.getfqdn(): HOST,
+        socket.gethostname(): HOST,
     }
 
     def replaced(text: bytes) -> bytes:
         for private, public in stand_ins.items():
-            text = text.replace(private.encode(), public.encode())
+            text = re.sub(rb"(?<![a-z])%s(?![a-z])" % re.escape(private.encode()), public.encode(), text)
         return text
 
     if not data.startswith(b"\x80"):

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 import forensics
+from samples.make_samples import anonymous
 from tests.claims import false_claims
 from tests.server import PATIENCE_S, until
 
@@ -117,6 +118,20 @@ class Site:
 
     def files(self, pattern):
         return sorted(self.evidence.glob(pattern))
+
+    def keep(self, sample, expected):
+        """The evidence, in the form of `samples/`."""
+        shutil.rmtree(sample, ignore_errors=True)
+        shutil.copytree(self.evidence, sample / "input", ignore=shutil.ignore_patterns(".forensics", "report.html"))
+        for code in list(sample.glob("input/**/code")):  # A source file is kept under its whole path.
+            if (kept := code / self.folder.relative_to("/")).is_dir():
+                kept.rename(code / "app")
+                shutil.rmtree(code / self.folder.parts[1])
+        for path in sorted(sample.rglob("*"), reverse=True):
+            if path.is_file():
+                path.write_bytes(anonymous(path.read_bytes(), self.folder))
+            path.rename(path.with_name(anonymous(path.name.encode(), self.folder).decode()))
+        (sample / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
 
     def close(self):
         for job in self._jobs:

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from samples.make_samples import anonymous
 from tests.capture.jobs import FORENSICS, Site, analysed, free_port, torchrun
 from tests.replay.processes import on_loopback
 
@@ -36,19 +35,6 @@ def work(tmp_path):
     site.close()
 
 
-def keep(site, sample, expected):
-    """In the form of `samples/`, and before anything is checked, since a bundle that we get wrong is worth the most."""
-    shutil.rmtree(sample, ignore_errors=True)
-    shutil.copytree(site.evidence, sample / "input", ignore=shutil.ignore_patterns(".forensics", "report.html"))
-    for code in sample.glob("input/*/*/code"):  # A source file is kept under its whole path.
-        shutil.rmtree(code)
-        (code / "app").mkdir(parents=True)
-        shutil.copy(FAULTY, code / "app")
-    for file in filter(Path.is_file, sample.rglob("*")):
-        file.write_bytes(anonymous(file.read_bytes(), site.folder))
-    (sample / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
-
-
 @pytest.mark.parametrize(("backend", "fault"), JOBS)
 def test_the_verdict_is_right_and_its_replay_agrees(backend, fault, work, processes):
     if backend == "nccl" and not processes.gpus:
@@ -62,7 +48,8 @@ def test_the_verdict_is_right_and_its_replay_agrees(backend, fault, work, proces
 
     job = work.run(f"--stall={STALL_S[backend]}", "--end-on-stall", "--", *command, **settings)
     job.process.wait(600)
-    keep(work, sample, label | {"source": source, "label": "known by construction"})
+    # Before anything is checked, since a bundle that we get wrong is worth the most.
+    work.keep(sample, label | {"source": source, "label": "known by construction"})
     replayed = work.start(*FORENSICS, "replay", sample / "input", f"--backend={backend}", "--format=json")
     assert replayed.process.wait(1200) == 0, replayed.output
     (sample / "replay-result.json").write_text(replayed.output)
