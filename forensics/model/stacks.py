@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -75,7 +76,20 @@ def _innermost_path(calls: Iterable[Call]) -> str:
 
 
 def outside_runtime(calls: Iterable[Call]) -> list[Call]:
-    return [call for call in calls if not _RUNTIME.search(call[1].replace("\\", "/"))]
+    return [call for call in calls if not _is_runtime(call[1])]
+
+
+@lru_cache(maxsize=4096)
+def _is_runtime(path: str) -> bool:
+    return bool(_RUNTIME.search(path.replace("\\", "/")))
+
+
+@lru_cache(maxsize=4096)
+def _is_own(path: str, script: str | None) -> bool:
+    """A script is the user's wherever it lies, and so is what lies beside it."""
+    if script and not is_installed(script) and PurePosixPath(path).parent == PurePosixPath(script).parent:
+        return True
+    return not _LIBRARY.search(path)
 
 
 def is_installed(path: str) -> bool:
@@ -85,11 +99,8 @@ def is_installed(path: str) -> bool:
 def own_frames(calls: Sequence[Call]) -> list[Call]:
     """The frames in the user's own code or, failing that, outside Python and PyTorch."""
     outside = outside_runtime(calls)
-    # A script is the user's wherever it lies, and so is what lies beside it.
-    scripts = [path for function, path, _ in outside[-1:] if function == "<module>" and path.endswith(".py")]
-    folders = {PurePosixPath(path).parent for path in scripts if not is_installed(path)}
-    own = [call for call in outside if not _LIBRARY.search(call[1]) or PurePosixPath(call[1]).parent in folders]
-    return own or outside
+    script = _script_path(outside)
+    return [call for call in outside if _is_own(call[1], script)] or outside
 
 
 def site_of(calls: Sequence[Call]) -> Site | None:
@@ -117,6 +128,9 @@ def _is_plumbing(function: str) -> bool:
 
 def script_of(calls: Sequence[Call]) -> str | None:
     """The name of the program's main file, if the stack reaches down to it."""
-    outermost = outside_runtime(calls)[-1:]
-    scripts = (path for function, path, _ in outermost if function == "<module>" and path.endswith(".py"))
-    return next((PurePosixPath(path).name for path in scripts), None)
+    script = _script_path(outside_runtime(calls))
+    return script and PurePosixPath(script).name
+
+
+def _script_path(outside: Sequence[Call]) -> str | None:
+    return next((path for function, path, _ in outside[-1:] if function == "<module>" and path.endswith(".py")), None)

@@ -24,11 +24,16 @@ def stamp(n):
     return f"2025-03-07 09:{n // 60 % 60:02d}:{n % 60:02d},{n % 1000:03d}"
 
 
+def word(n):
+    return "".join(chr(ord("g") + int(digit)) for digit in str(n))
+
+
 FLOODS = {
     "chatter": lambda n: f"{stamp(n)} INFO loaded shard {n} from /data/{n:x}.bin",
     "steps": lambda n: f"{stamp(n)} step {n} loss 2.{n}",
     "bars": lambda n: "".join(f"\r {n % 100}%|██▌   | {n * 3 + k}/99999 [00:01<00:09, 2.5it/s]" for k in range(3)),
     "tracebacks": lambda n: traceback(f"OSError: [Errno 2] no sample {n}", n % 2, "load") + f"\nstep {n} loss 2.5",
+    "unlike tracebacks": lambda n: traceback(f"KeyError: '{word(n)}'", n % 2, word(n + 1)) + f"\nstep {n} loss 2.5",
     "coloured": lambda n: f"\x1b[33m[rank{n % 2}]:\x1b[0m ValueError: skipping sample {n}",
     "ops": lambda n: (
         f"node01:500{n % 2}:1 [0] NCCL INFO AllReduce: opCount {n:x} sendbuff 0x{n * 77:x} recvbuff 0x7f count 8 datatype 7 op 0 root 0 comm 0x55aa00 [nranks=4] stream 0x55"
@@ -72,6 +77,29 @@ def test_every_writer_in_a_flood_keeps_its_own_lines(analyze):
 
     assert set(ranks) == set(range(10, 60))
     assert len(ranks) < 500
+
+
+def test_an_exception_keeps_its_frames_among_others_of_its_class_that_are_caught(analyze):
+    caught = [traceback(f"ValueError: cannot decode '{word(n)}'", 1, word(n)) for n in range(3000)]
+
+    analysis = analyze(*caught[:1500], traceback("ValueError: the mask is empty", 1, "attend"), *caught[1500:])
+
+    kept = analysis.tables["messages"].filter(kind="exception").join(analysis.tables["frames"], on="stack")
+    assert kept.filter(pl.col("body").str.contains("mask"))["function"].to_list() == ["attend"]
+    assert kept["function"].sort().to_list() == sorted(["attend", *map(word, [0, 1, 2, 2997, 2998, 2999])])
+
+
+@pytest.mark.parametrize(("peers", "suspects"), [(1, (2,)), (90, ())])
+def test_a_flood_from_the_fabric_points_to_a_peer_only_if_it_names_one(analyze, peers, suspects):
+    warning = "node0{0}:500{0}:600{0} [0] net_ib.cc:1696 NCCL WARN NET/IB : Got completion from peer 10.0.0.{1}<{2}> with status=12"
+    start = [f"node0{rank}:500{rank}:600{rank} [0] NCCL INFO {text}" for rank in range(3) for text in (
+        f"Bootstrap : Using eth0:10.0.0.{8 + rank}<0>", f"comm 0x55aa00 rank {rank} nranks 3 cudaDev 0 busId 2a000 - Init COMPLETE"
+    )]  # fmt: skip
+
+    analysis = analyze(*start, *(warning.format(n % 2, 10 + n % peers, 40_000 + n) for n in range(5000)))
+
+    assert (analysis.verdict.cause, analysis.verdict.suspect_ranks) == ("network", suspects)
+    assert len(analysis.tables["messages"]) < 30
 
 
 def test_timeouts_that_differ_only_in_their_numbers_are_all_kept(verdict):

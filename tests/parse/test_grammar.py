@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from forensics.parse.grammar.patterns import columnar
-from forensics.parse.grammar.records import Shaped, grammar
+from forensics.parse.grammar.records import grammar, shape_of
 from forensics.parse.readers import READERS
 from forensics.parse.readers.base import Reader
 from forensics.parse.text.queued import cut_fields
@@ -46,8 +46,8 @@ def test_a_parse_holds_for_every_text_of_its_shape(case, rng):
     name, production, example = case
     other = re.sub(r"(?<![A-Za-z])(?!0x)\d(?![A-Za-z])", lambda _: rng.choice("123456789"), example)
 
-    assert Shaped(other) == Shaped(example)
-    assert parse(name, production, example).at(other) == parse(name, production, other)
+    assert shape_of(other) == shape_of(example)
+    assert parse(name, production, shape_of(example)).at(other) == parse(name, production, other)
 
 
 def test_a_field_that_we_do_not_know_is_accepted():

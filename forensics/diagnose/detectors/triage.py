@@ -1,6 +1,5 @@
 """Decides which error lines are errors of their own, in what order they came, and whether they ended the job."""
 
-import re
 import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from forensics.diagnose.finding import Tier
 from forensics.model.kinds import COPIES_KEPT, Kind, Role
 from forensics.model.tables import LINES_OF_ONE_ERROR, Message, precedes
 from forensics.model.verdict import Cause
-from forensics.wording import without_particulars
+from forensics.wording import opening_of, without_particulars
 
 _TIERS: dict[Cause | None, Tier] = {
     Cause.HARDWARE: Tier.HARDWARE,
@@ -27,8 +26,6 @@ _TIERS: dict[Cause | None, Tier] = {
 }
 _NOT_THE_HOSTS_DOING = (Cause.EXCEPTION, Cause.STORAGE, Cause.NUMERICS, Cause.GPU_OOM, Cause.SETUP, Cause.MISMATCH)
 _STEPS_THAT_SHOW_SURVIVAL = 10
-_WORDS_OF_OPENING = 4
-_QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 _SAME_INCIDENT_S = 3 * 3600
 
 
@@ -39,10 +36,6 @@ def follows_good_end(job: Job, message: Message) -> bool:
         return False
     before = [m for m in job.of_kind(Kind.FINISHED, Kind.STEP, Kind.LAUNCH) if precedes(m, message) and not m.is_bar]
     return bool(before) and before[-1].kind == Kind.FINISHED
-
-
-def _opening(error: Message) -> str:
-    return " ".join(_QUOTED.sub("_", without_particulars(error.body)).split()[:_WORDS_OF_OPENING])
 
 
 @dataclass
@@ -205,7 +198,7 @@ class Triage:
         """A process dies once, so it catches an exception that it prints again and again, or again after a step."""
         if self._is_specific(error):
             return False
-        if _opening(error) in self._caught_openings:
+        if opening_of(error.body) in self._caught_openings:
             return True
         printed = self._printed[error.file, self.case.job.actors[error.id], self.kind_of(error)]
         return len(printed) >= COPIES_KEPT or self._steps_after[printed[0].id] - self._steps_after[printed[-1].id] > 1
@@ -214,7 +207,7 @@ class Triage:
     def _caught_openings(self) -> set[str]:
         """Of the exceptions that some one process printed again and again, however their text went on."""
         raised = (error for error in self.errors if error.kind == Kind.EXCEPTION)
-        counts = Counter((self.case.job.actors[error.id], _opening(error)) for error in raised)
+        counts = Counter((self.case.job.actors[error.id], opening_of(error.body)) for error in raised)
         return {opening for (_, opening), count in counts.items() if count >= COPIES_KEPT}
 
     @cached_property

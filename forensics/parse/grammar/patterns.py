@@ -89,6 +89,9 @@ class Sieve(Generic[_T]):
             for word in pattern(source).words:
                 self._places[_zeroed(word)].append(len(self._things))
             self._things.append(thing)
+        self._by_start: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for word in self._places:
+            self._by_start[tuple(word[:3]) if len(word) >= 3 else ()].append(word)
         self._possible = lru_cache(maxsize=512)(self._search)
 
     def possible(self, text: str) -> list[_T]:
@@ -96,7 +99,9 @@ class Sieve(Generic[_T]):
         return self._possible(_zeroed(text))
 
     def _search(self, text: str) -> list[_T]:
-        places = {place for word in self._places if word in text for place in self._places[word]}
+        """A line has fewer stretches of three characters than there are words."""
+        starts = filter(None, map(self._by_start.get, {(), *zip(text, text[1:], text[2:], strict=False)}))
+        places = {place for words in starts for word in words if word in text for place in self._places[word]}
         return [self._things[place] for place in sorted(places)]
 
 

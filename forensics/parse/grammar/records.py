@@ -59,27 +59,11 @@ def to_number(text: str | None) -> int | None:
     return number if abs(number := int(text)) <= _LARGEST_NUMBER else None
 
 
-def shape_of(text: str) -> bytes:
-    """Zero the digits. Texts of one shape have their fields at the same offsets, so one parse serves them all."""
+def shape_of(text: str) -> str:
+    """Zero the digits. Texts of one shape have their fields at the same offsets, so it is the shape that is parsed."""
     if "0x" in text:
         text = _HEXADECIMAL.sub(lambda match: "0x".ljust(len(match[0]), "0"), text)
-    return text.encode(errors="surrogatepass").translate(_DIGITS)
-
-
-class Shaped:
-    """A text that is equal to every other text of its shape, which makes it a cache key."""
-
-    __slots__ = ("shape", "text")
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-        self.shape = shape_of(text)
-
-    def __hash__(self) -> int:
-        return hash(self.shape)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Shaped) and self.shape == other.shape
+    return text.encode(errors="replace").translate(_DIGITS).decode()
 
 
 class Grammar:

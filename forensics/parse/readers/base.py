@@ -1,5 +1,6 @@
 """What all readers share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -16,7 +17,7 @@ class Line:
     """A selected line. Its message enters the table once a reader keeps it."""
 
     message: Message
-    prefix: dict[str, str]
+    prefix: Mapping[str, str]
     kept: bool = False
     inert: bool = False
     """It reports nothing that happened to the job, whatever words it holds."""

@@ -54,7 +54,7 @@ class NcclReader(Reader):
 
     def retry(self, line: Line, record: Record) -> None:
         """It stands for the warning that follows the last retry, so the rules are to see it as one."""
-        line.prefix["nccl_level"] = "WARN"
+        line.prefix = {**line.prefix, "nccl_level": "WARN"}
 
     def finish(self) -> None:
         """Making a communicator is a collective. A log that ends in one shows its members waiting."""

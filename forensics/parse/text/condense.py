@@ -1,9 +1,10 @@
 """Cuts a large log down to the lines that can matter, so that the rest of parsing sees a small one.
 
 Every line counts, but regexes run only on one line of each shape. What is dropped is lines that nothing selects,
-all but the last of a run of bars or steps, and the middle of a flood of copies of one line.
+all but the last of a run of bars or steps, and the middle of a flood of copies of one line or one exception.
 """
 
+import re
 from dataclasses import dataclass
 
 import polars as pl
@@ -22,6 +23,7 @@ from forensics.parse.text.queued import Queued, take_queued
 from forensics.parse.text.select import Matcher, cues, last_of_progress, near, selector
 from forensics.parse.text.shapes import detached, shapes
 from forensics.parse.text.unwrap import unwrap
+from forensics.wording import opening_of
 
 _THIN_ABOVE = 2000
 """Wanted lines. A log with fewer keeps them all."""
@@ -33,8 +35,12 @@ _BLOCKS_HELD = 16
 _WRAP_SAMPLE_LINES = 200
 _CLOCK = r"[0-9]{2}:[0-9]{2}:[0-9]{2}[.,]?[0-9]*"
 _LOOSE_GRAMMARS = ("traceback", "training")
-"""In their records, as in those of a rule with no named group, other numbers do not make another event."""
+"""In their records, other numbers do not make another event."""
+_IDENTIFYING_GROUP = re.compile(r"\(\?P<(?!peer_)")
+"""Nor do they in a line that matches a rule without one. A failing link has its writer name every peer in turn."""
 _LAUNCHER_GRAMMARS = ("torchrun", "deepspeed")
+_PARTS = ("header", "frame", "exception")
+_TRAITS = {"telling": pl.Int64(), "part": pl.String(), "opening": pl.String()}
 _CLASSES = {
     "shape": pl.UInt64(),
     "wanted": pl.Boolean(),
@@ -42,6 +48,8 @@ _CLASSES = {
     "follow": pl.Int64(),
     "is_launcher": pl.Boolean(),
     "telling": pl.Int64(),  # How many of its first characters tell one event from another.
+    "part": pl.String(),  # Of a traceback.
+    "opening": pl.UInt64(),  # Of an exception that no rule knows.
     "is_numeric": pl.Boolean(),  # Whether some pattern matches may depend on its digits.
 }
 
@@ -63,8 +71,9 @@ class Condenser:
         self._selector = selector(matcher)
         self._longest = limits.line_length
         strict = cues(reader.grammar for reader in READERS if reader.grammar not in _LOOSE_GRAMMARS)
-        self._exact = [pattern(source) for source in (*strict, *(rule for rule in matcher.patterns if "(?P<" in rule))]
+        self._exact = [pattern(source) for source in (*strict, *filter(_IDENTIFYING_GROUP.search, matcher.patterns))]
         self._launcher = [pattern(cue) for cue in cues(_LAUNCHER_GRAMMARS)]
+        self._parts = [(found.name, pattern(cue)) for cue, found in cues(["traceback"]).items() if found.name in _PARTS]
         self._digit_blind = [pattern(digit_blind(found.source)) for found in self._selector.patterns]
         pairs = zip(self._digit_blind, self._selector.patterns, strict=True)
         self._numeric = [blind for blind, found in pairs if blind.source != found.source]
@@ -79,7 +88,7 @@ class Condenser:
         return Block(kept, queued, line_breaks, data.endswith(b"\n"))
 
     def _marked(self, lines: pl.DataFrame) -> pl.DataFrame:
-        """Add what `_thinned` goes by. Copies of a wanted line have the same `key`."""
+        """Add what `_thinned` goes by. Copies of a wanted line have the same `writer` and `key`."""
         text = pl.col("text")
         lines = self._classified(lines.select("line", "text", shapes(lines["text"])))
         if lines["is_numeric"].any():  # Tell these apart by the digits that the patterns see.
@@ -89,10 +98,11 @@ class Condenser:
             lines = self._classified(lines.select("line", "text", lines["shape"].scatter(numeric["index"], refined)))
         telling = pl.when("wanted").then(text).str.head("telling").str.replace_all(_CLOCK, "")
         return lines.select(
-            "line", "text", "wanted", "progress", "follow", "is_launcher",
-            key=pl.col("shape") ^ telling.hash(1),
+            "line", "text", "wanted", "progress", "follow", "is_launcher", "part",
+            writer=telling.hash(1),
             is_flood=False,
             repeats=pl.lit(1, pl.Int64),
+            key=pl.coalesce("opening", "shape"),
         )  # fmt: skip
 
     def _classified(self, lines: pl.DataFrame) -> pl.DataFrame:
@@ -116,21 +126,32 @@ class Condenser:
             is_launcher=texts.contains(self._launcher),
             is_loose=pl.col("wanted") & pl.col("is_whole") & ~texts.contains(self._exact),
         )
-        # Mending only shortens a line, so the prefixes end no later than this in the line as it was.
-        telling = [
-            length - len(line) + parts[0].body if is_loose and len(parts := pieces(line)) == 1 else length
-            for line, length, is_loose in found.select("text", "length", "is_loose").iter_rows()
-        ]
+        traits = [self._traits(*row) for row in found.select("text", "length", "is_loose", "ruled").iter_rows()]
+        opening = pl.col("opening")
         classes = (
-            found.with_columns(telling=pl.Series(telling, dtype=pl.Int64))
+            found.hstack(pl.DataFrame(traits, _TRAITS, orient="row"))
+            .with_columns(opening=pl.when(opening.is_not_null()).then(opening.hash()))
             .group_by("shape")
-            .agg(pl.col("wanted", "is_launcher").any(), pl.col("progress").last(), pl.col("follow", "telling").max())
+            .agg(
+                pl.col("wanted", "is_launcher").any(),
+                pl.col("progress", "part", "opening").last(),
+                pl.col("follow", "telling").max(),
+            )
         )
         numeric = mended.filter(Column(mended["text"].str.strip_chars_end()).contains(self._numeric))["shape"]
         classes = examples.select("shape", is_numeric=pl.col("shape").is_in(numeric.implode())).join(
             classes, on="shape", how="left"
         )
         return classes.with_columns(pl.col("wanted", "is_launcher").fill_null(False)).select(*_CLASSES)
+
+    def _traits(self, line: str, length: int, is_loose: bool, is_ruled: bool) -> tuple[int, str | None, str | None]:
+        if not is_loose or len(glued := pieces(line)) > 1:
+            return length, None, None
+        body = line[glued[0].body :].lstrip()
+        part = next((name for name, cue in self._parts if cue.regex.match(body)), None)
+        opening = opening_of(body) if part == "exception" and not is_ruled else None
+        # Mending only shortens a line, so the prefixes end no later than this in the line as it was.
+        return length - len(line) + glued[0].body, part, opening
 
 
 class CondensedLog:
@@ -182,7 +203,7 @@ def _thinned(lines: pl.DataFrame, head: int = 0) -> pl.DataFrame:
 
 def _without_floods(found: pl.DataFrame) -> pl.DataFrame:
     """Each restart keeps copies of its own, and anything new that a launcher says may be one."""
-    wanted = found.filter("wanted")
+    wanted = found.filter("wanted").with_columns(key=pl.col("key") ^ pl.col("writer"))
     news = wanted.filter("is_launcher").filter(pl.col("key").is_first_distinct())["index"]
     index = pl.col("index")
     copies = wanted.group_by(pl.col("key") ^ pl.lit(news.search_sorted(wanted["index"], "right")).hash()).agg(
@@ -195,6 +216,13 @@ def _without_floods(found: pl.DataFrame) -> pl.DataFrame:
         .implode()
     )
     others = copies.filter(~pl.col("is_flood"))["index"].explode().implode()
-    return found.with_columns(is_flood=index.is_in(ends)).filter(
-        ~pl.col("wanted") | pl.col("is_flood") | index.is_in(others)
-    )
+    is_dropped = pl.col("wanted") & ~index.is_in(ends) & ~index.is_in(others)
+    return found.with_columns(is_flood=index.is_in(ends)).filter(~is_dropped, ~_leads_to(is_dropped))
+
+
+def _leads_to(is_dropped: pl.Expr) -> pl.Expr:
+    """The header and the frames of a traceback go with its exception."""
+    part = pl.col("part")
+    outcome = pl.when(part == "exception").then(is_dropped).when(part == "header").then(False)
+    following = outcome.shift(-1).backward_fill().over("writer")
+    return (part.is_in(["header", "frame"]) & following).fill_null(False)

@@ -1,6 +1,6 @@
 """Runs text files through mending, selection, the grammars and their readers."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from itertools import accumulate, groupby
@@ -14,14 +14,14 @@ from forensics.model.kinds import Kind, Role
 from forensics.model.tables import Code, ContextLine, Message
 from forensics.parse.builder import TableBuilder, to_arrays
 from forensics.parse.grammar.patterns import Pattern, Sieve, pattern
-from forensics.parse.grammar.records import Record, Shaped, grammar
+from forensics.parse.grammar.records import Record, grammar, shape_of
 from forensics.parse.readers import READERS
 from forensics.parse.readers.base import Line, LogFile, Reader
 from forensics.parse.text.cuts import add_cut_ends, is_broken_off
 from forensics.parse.text.exports import recognise_export
 from forensics.parse.text.log import Log
 from forensics.parse.text.mend import numbered_lines, repair, trim
-from forensics.parse.text.prefixes import apply_prefixes, pieces
+from forensics.parse.text.prefixes import Piece, pieces, read_prefixes
 from forensics.parse.text.queued import Queued, take_queued
 from forensics.parse.text.ruled import Ruler
 from forensics.parse.text.select import Matcher, near, selector
@@ -35,7 +35,10 @@ LINES_OF_ONE_RECORD = 5
 CONTEXT_LINES = 3
 _LONGEST_CONTEXT = 500
 _LINES = {"log": pl.Int64, "line": pl.Int64, "text": pl.String}
-_Found = tuple[tuple[str, Record], ...]
+_Found = tuple[tuple[tuple[str, Record], ...], bool]
+"""The records in a text with their grammars, in the order of `READERS`; and whether a cue led to none."""
+_Parts = list[tuple[Piece, str, _Found]]
+"""What is glued into one line, each with its body."""
 
 
 class LogParser:
@@ -110,20 +113,23 @@ class LogParser:
         for index, _, number, place, text, quoted, ruled, repeats in rows:
             if index <= joined_up_to or OWN_VOICE in text:
                 continue
-            text, joined_up_to = _completed(text.rstrip(), index, lines)
-            whole = Message(
-                file=file.name,
-                line=number if log.is_numbered else None,
-                place=place,
-                text=text,
-                quoted=quoted,
-                repeats=repeats,
-            )
-            whole.cut = index == cut_row
-            for line in _lines(whole):
-                log.file.unparsed_lines += not self._read(
-                    line, ruled, readers, ruler, file, partial(_above, lines, index)
+            text, parts, joined_up_to = _completed(text.rstrip(), index, lines)
+            for piece, body, found in parts:
+                prefix, writer = read_prefixes(text[piece.start : piece.body], piece.fields)
+                message = Message(
+                    file=file.name,
+                    line=number if log.is_numbered else None,
+                    place=place,
+                    text=text[piece.start : piece.end].strip(),
+                    body=body,
+                    quoted=quoted,
+                    repeats=repeats,
+                    cut=index == cut_row or piece.end < len(text),
+                    **writer,
                 )
+                line = Line(message, prefix)
+                _read(line, found, ruled, readers, ruler, file, partial(_above, lines, index))
+                log.file.unparsed_lines += found[1]
                 if line.kept and line.message.kind not in (Kind.POSITION, Kind.REMARK, Kind.COMPLAINT):
                     file.whole_lines.add(number)
                 if line.kept and log.is_numbered:
@@ -150,33 +156,32 @@ class LogParser:
         )
         self._out.add_columns(ContextLine, to_arrays(ContextLine, **context.to_dict(as_series=False)))
 
-    def _read(
-        self,
-        line: Line,
-        ruled: bool,
-        readers: Mapping[str, Reader],
-        ruler: Ruler,
-        log: LogFile,
-        above: Callable[[], str],
-    ) -> bool:
-        """Return False if the line is garbled."""
-        message = line.message
-        records, is_garbled = _records(Shaped(message.body))
-        readers["traceback"].see(line)
-        for name, record in records:
-            readers[name].read(line, record.at(message.body))
-        ruler.read(line, ruled, above)
-        if message.place == log.detail_place and message.body and not line.kept:
-            log.keep(line, Kind.MATCH).role = Role.SYMPTOM
-        is_unread = not line.kept or message.kind == Kind.POSITION
-        if is_unread and (is_garbled or (message.cut and is_broken_off(message))):
-            log.keep(line, Kind.GARBLED)
-        elif not line.kept and ruler.is_complaint(line):
-            log.keep(line, Kind.COMPLAINT)
-        elif not (line.inert or log.is_source_code):
-            _keep_remark(line, log)
-        message.text, message.body = _clipped(message.text), _clipped(message.body)
-        return not is_garbled
+
+def _read(
+    line: Line,
+    found: _Found,
+    ruled: bool,
+    readers: Mapping[str, Reader],
+    ruler: Ruler,
+    log: LogFile,
+    above: Callable[[], str],
+) -> None:
+    message = line.message
+    records, is_garbled = found
+    readers["traceback"].see(line)
+    for name, record in records:
+        readers[name].read(line, record.at(message.body))
+    ruler.read(line, ruled, above)
+    if message.place == log.detail_place and message.body and not line.kept:
+        log.keep(line, Kind.MATCH).role = Role.SYMPTOM
+    is_unread = not line.kept or message.kind == Kind.POSITION
+    if is_unread and (is_garbled or (message.cut and is_broken_off(message))):
+        log.keep(line, Kind.GARBLED)
+    elif not line.kept and ruler.is_complaint(line):
+        log.keep(line, Kind.COMPLAINT)
+    elif not (line.inert or log.is_source_code):
+        _keep_remark(line, log)
+    message.text, message.body = _clipped(message.text), _clipped(message.body)
 
 
 def _above(lines: pl.DataFrame, index: int) -> str:
@@ -204,39 +209,31 @@ def _keep_remark(line: Line, log: LogFile) -> None:
             log.keep(line, Kind.REMARK)
 
 
-def _completed(text: str, index: int, lines: pl.DataFrame) -> tuple[str, int]:
+def _completed(text: str, index: int, lines: pl.DataFrame) -> tuple[str, _Parts, int]:
     """Join the lines that finish a record which breaks off, as after a wrap too ragged for `unwrap` to infer.
 
-    Returns the text, and the index of its last line.
+    Returns the text, its parts, and the index of its last line.
     """
-    joined = text
-    for last in range(index, min(index + LINES_OF_ONE_RECORD, len(lines))):
-        if last > index:
-            following = lines["text"][last].strip() if lines["log"][last] == lines["log"][index] else ""
-            if not following or begins_record(following):
-                break
-            joined += (" " if joined[-1] in ":,." else "") + following
-        if not any(_records(Shaped(joined[piece.body : piece.end].rstrip()))[1] for piece in pieces(joined)):
-            return joined, last
-    return text, index
+    joined, parts = text, _parts(text)
+    if not _is_garbled(parts):
+        return text, parts, index
+    for last in range(index + 1, min(index + LINES_OF_ONE_RECORD, len(lines))):
+        following = lines["text"][last].strip() if lines["log"][last] == lines["log"][index] else ""
+        if not following or begins_record(following):
+            break
+        joined += (" " if joined[-1] in ":,." else "") + following
+        if not _is_garbled(whole := _parts(joined)):
+            return joined, whole, last
+    return text, parts, index
 
 
-def _lines(whole: Message) -> Iterator[Line]:
-    """One for each record that is glued into a line."""
-    text = whole.text
-    for piece in pieces(text):
-        message = Message(
-            file=whole.file,
-            line=whole.line,
-            place=whole.place,
-            text=text[piece.start : piece.end].strip(),
-            quoted=whole.quoted,
-            repeats=whole.repeats,
-        )
-        message.body, message.cut = text[piece.body : piece.end].rstrip(), whole.cut or piece.end < len(text)
-        fields = [(name, text[start:end]) for name, start, end in piece.fields]
-        apply_prefixes(message, fields)
-        yield Line(message, dict(fields))
+def _parts(text: str) -> _Parts:
+    bodies = [(piece, text[piece.body : piece.end].rstrip()) for piece in pieces(text)]
+    return [(piece, body, _records(shape_of(body))) for piece, body in bodies]
+
+
+def _is_garbled(parts: _Parts) -> bool:
+    return any(is_garbled for _, _, (_, is_garbled) in parts)
 
 
 def _clipped(text: str) -> str:
@@ -254,17 +251,16 @@ def _cues() -> Sieve[tuple[str, str, bool, Pattern]]:
 
 
 @lru_cache(maxsize=32768)
-def _records(body: Shaped) -> tuple[_Found, bool]:
-    """The records in a line, in the order of `READERS`, and whether a cue led to none."""
+def _records(shape: str) -> _Found:
     found, failed = [], False
     # Python's regexes can take quadratic time, so of a very long line only the two ends are searched.
-    length = len(body.text)
+    length = len(shape)
     windows = (
         [(0, length)] if length <= _LONGEST_TEXT else [(0, _LONGEST_TEXT // 2), (length - _LONGEST_TEXT // 2, length)]
     )
-    for name, kind, selects, cue in _cues().possible(body.text):
-        for match in (match for window in windows for match in cue.regex.finditer(body.text, *window)):
-            if record := grammar(name).parse(kind, body.text, match.start()):
+    for name, kind, selects, cue in _cues().possible(shape):
+        for match in (match for window in windows for match in cue.regex.finditer(shape, *window)):
+            if record := grammar(name).parse(kind, shape, match.start()):
                 found.append((name, record))
             else:
                 failed |= selects

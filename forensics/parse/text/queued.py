@@ -11,7 +11,7 @@ from functools import lru_cache
 
 import polars as pl
 
-from forensics.parse.grammar.records import Shaped, Span, grammar
+from forensics.parse.grammar.records import Span, grammar, shape_of
 from forensics.parse.text.shapes import detached, skeletons
 
 TAIL = 128
@@ -133,7 +133,7 @@ def _with_layout(lines: pl.DataFrame) -> pl.DataFrame:
 
 def _layout(text: str) -> list[int] | None:
     prefix, level, body = text.partition(_LEVEL)
-    process, spans = _PROCESS.search(prefix[-400:]), _spans(Shaped(body))
+    process, spans = _PROCESS.search(prefix[-400:]), _spans(shape_of(body))
     if not (process and spans):
         return None
     body_start = len((prefix + level).encode())
@@ -145,6 +145,6 @@ def _layout(text: str) -> list[int] | None:
 
 
 @lru_cache(maxsize=8192)
-def _spans(body: Shaped) -> tuple[Span, ...]:
-    record = grammar("nccl").parse("queued", body.text)
+def _spans(shape: str) -> tuple[Span, ...]:
+    record = grammar("nccl").parse("queued", shape)
     return record.spans if record else ()

@@ -14,7 +14,7 @@ from forensics.model.ops import canonical_op
 from forensics.model.tables import Group, Message, Operation, schema
 from forensics.parse.builder import TableBuilder
 from forensics.parse.grammar.records import to_number
-from forensics.parse.text.prefixes import apply_prefixes, pieces
+from forensics.parse.text.prefixes import pieces, read_prefixes
 from forensics.parse.text.queued import STREAM, Queued, cut_fields
 
 _DTYPE_NAMES = ("int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64", "bfloat16")
@@ -88,8 +88,9 @@ def _name(tails: pl.DataFrame, logs: Sequence[Communicators], out: TableBuilder)
 
 
 def _message(file: str, line: int, text: str, process: str, out: TableBuilder) -> Message:
-    message = Message(file=file, line=line, kind=Kind.POSITION, text=text.strip())
-    apply_prefixes(message, [(name, text[start:end]) for name, start, end in pieces(text)[0].fields])
+    first = pieces(text)[0]
+    _, writer = read_prefixes(text[: first.body], first.fields)
+    message = Message(file=file, line=line, kind=Kind.POSITION, text=text.strip(), **writer)
     host, _, pid = process.partition(":")
     message.host, message.pid = host, to_number(pid)
     return out.add_message(message)
