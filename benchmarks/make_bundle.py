@@ -5,6 +5,7 @@ collective; its seven peers wait there, and all other ranks wait in the next dat
 
     make_bundle.py dumps OUT --ranks 1024      flight-recorder pickles, 2,000 entries a rank
     make_bundle.py dumps OUT --varied --json   sizes that change with each batch, and timings; as JSON
+    make_bundle.py dumps OUT --fault size      one rank passes another size instead; or `none`
     make_bundle.py logs  OUT --megabytes 1000  one console log a node, NCCL_DEBUG=INFO with COLL lines
     make_bundle.py logs  OUT --ranks 16384 --no-coll
 
@@ -33,6 +34,7 @@ class Job:
     ranks: int
     culprit: int
     stop: int  # position in the program of the collective that the culprit never issues
+    fault: str = "stop"
 
     def group(self, kind: str, rank: int) -> tuple[int, str, str, range]:
         """Return the rank-local id, the name, the description and the members of a group."""
@@ -45,7 +47,7 @@ class Job:
 
     def progress(self, rank: int) -> tuple[int, int]:
         """Return how many collectives the rank completed, and how many it enqueued."""
-        if rank == self.culprit:
+        if rank == self.culprit or self.fault != "stop":
             return self.stop, self.stop
         if rank // TP == self.culprit // TP:
             return self.stop, self.stop + 3
@@ -89,6 +91,8 @@ def make_dump(job: Job, rank: int, entries: int, varied: bool, rng: random.Rando
         seq, done = sequence_id(position), position < completed
         created = START_NS + position * 5_000_000 + rng.randrange(200_000)
         size_in, size_out = sizes(op, len(members))
+        if (job.fault, rank, kind) == ("size", job.culprit, "world") and enqueued - position < len(STEP):
+            size_in = size_out = 2
         records.append({
             "frames": frames[position % 10 :][:30], "record_id": position, "pg_id": pg_id,
             "process_group": (name, desc), "thread_name": "python3", "thread_id": "140248602823552",
@@ -195,6 +199,7 @@ def main() -> None:
         "--varied", action="store_true", help="dumps whose sizes and timings differ from entry to entry"
     )
     parser.add_argument("--json", action="store_true", help="dumps as JSON instead of pickles")
+    parser.add_argument("--fault", choices=["stop", "size", "none"], default="stop", help="for dumps")
     parser.add_argument("--megabytes", type=int, default=1000, help="approximate total size, for logs")
     parser.add_argument("--no-coll", action="store_true", help="logs with start-up and timeout lines only")
     parser.add_argument("--seed", type=int, default=0)
@@ -202,7 +207,7 @@ def main() -> None:
 
     rng = random.Random(args.seed)
     steps = 500 if args.kind == "dumps" else max(2, args.megabytes * 10**6 // (200 * args.ranks * len(STEP)))
-    job = Job(args.ranks, culprit=rng.randrange(1, args.ranks), stop=steps * len(STEP) + rng.randrange(4, FIRST_DP - 4))
+    job = Job(args.ranks, rng.randrange(1, args.ranks), steps * len(STEP) + rng.randrange(4, FIRST_DP - 4), args.fault)
     folder = args.out / "input"
     folder.mkdir(parents=True)
     if args.kind == "dumps":
@@ -215,10 +220,13 @@ def main() -> None:
     else:
         for node in range(job.ranks // TP):
             write_log(job, node, not args.no_coll, folder / f"node-{node:03d}.log", rng)
-    expected = {
-        "cause": ["straggler"],
-        "culprit_ranks": [job.culprit],
-        "collective": {"seq": sequence_id(job.stop), "op": STEP[job.stop % len(STEP)][1]},
+    missed = {"seq": sequence_id(job.stop), "op": STEP[job.stop % len(STEP)][1]}
+    answers = {
+        "stop": {"cause": ["straggler"], "culprit_ranks": [job.culprit], "collective": missed},
+        "size": {"cause": ["mismatch"], "culprit_ranks": [job.culprit], "collective": {"seq": steps}},
+        "none": {"cause": ["healthy", "inconclusive"], "culprit_ranks": []},
+    }
+    expected = answers[job.fault] | {
         "world_size": job.ranks,
         "source": "simulated",
         "label": "known by construction",

@@ -1,11 +1,11 @@
 """Turns the entries of a dump into columns. A job has millions, and most differ only in their numbers."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
-from itertools import compress, count, repeat
+from functools import cache, cached_property, lru_cache
+from itertools import compress, count, repeat, starmap
 from math import prod
 from operator import itemgetter
 from typing import Any
@@ -95,7 +95,7 @@ def operation_columns(
     groups: Iterable[GroupRecord], file: str, out: TableBuilder
 ) -> tuple[list[Operation], dict[str, pa.Array]]:
     """For `add_variants`. Raises one of several built-in or Arrow errors if a value has the wrong type."""
-    stacks = _Stacks(file, out)
+    stacks, numel = _Stacks(file, out), cache(_numel)
     templates: list[Operation] = []
     columns: dict[str, list[Any]] = {name: [] for name in schema(Variant).names}
     for group in map(_without_stand_ins, groups):
@@ -104,8 +104,8 @@ def operation_columns(
         templates += [_template(file, group, form, state) for form, state in numbers]
         columns["seq"] += _seqs(group)
         columns["stack"] += stacks.of(group)
-        columns["numel_in"] += _numels(group.entries.column("input_sizes"))
-        columns["numel_out"] += _numels(group.entries.column("output_sizes"))
+        columns["numel_in"] += _numels(group.entries.column("input_sizes"), numel)
+        columns["numel_out"] += _numels(group.entries.column("output_sizes"), numel)
         columns["line"] += group.entries.column("record_id")
         columns["created_ns"] += _created_ns(group.entries)
         columns["duration_ms"] += group.entries.column("duration_ms")
@@ -129,11 +129,15 @@ def _template(file: str, group: GroupRecord, form: Form, state: State) -> Operat
     )
 
 
-def _numels(sizes: list[Any]) -> list[int | None]:
+def _numels(sizes: list[Any], numel: Callable[..., int]) -> list[int | None]:
+    with suppress(TypeError, ValueError):  # Nearly every entry has one tensor.
+        return [numel(*shape) for (shape,) in sizes]
+    return [sum(starmap(numel, shapes)) if shapes else None for shapes in sizes]
+
+
+def _numel(*shape: int) -> int:
     """Multiplied as floats, because a hostile file could multiply a string or build an integer of any length."""
-    with suppress(TypeError, ValueError):  # Nearly every entry has one tensor, and a call costs more than a product.
-        return [int(1.0 * shape[0] * shape[1] if len(shape) == 2 else prod(shape, start=1.0)) for (shape,) in sizes]
-    return [int(sum(prod(shape, start=1.0) for shape in shapes)) if shapes else None for shapes in sizes]
+    return int(prod(shape, start=1.0))
 
 
 def _created_ns(entries: Entries) -> list[int | None]:

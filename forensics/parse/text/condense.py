@@ -27,6 +27,8 @@ from forensics.wording import opening_of
 
 _THIN_ABOVE = 2000
 """Wanted lines. A log with fewer keeps them all."""
+_FEW_LINES = 500
+"""A block with no more, as is left of one that is full of queued ops, is thinned later with others."""
 _FLOOD = 16
 """More copies than this, between two launcher messages, are a flood."""
 _MANY_SHAPES = 2000
@@ -83,9 +85,10 @@ class Condenser:
         lines, line_breaks = block_lines(data, export)
         lines = unwrap(lines, _WRAP_SAMPLE_LINES)
         queued, lines = take_queued(lines.with_columns(log=pl.lit(0, pl.Int64)))
-        # A record near the end of one block goes on in the next.
-        kept = _thinned(self._marked(lines), head=self._selector.longest_follow)
-        return Block(kept, queued, line_breaks, data.endswith(b"\n"))
+        kept = self._marked(lines)
+        if len(kept) > _FEW_LINES:  # A record near the end of one block goes on in the next.
+            kept = _thinned(kept, head=self._selector.longest_follow)
+        return Block(kept.with_columns(detached(pl.col("text"))), queued, line_breaks, data.endswith(b"\n"))
 
     def _marked(self, lines: pl.DataFrame) -> pl.DataFrame:
         """Add what `_thinned` goes by. Copies of a wanted line have the same `writer` and `key`."""
