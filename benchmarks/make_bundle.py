@@ -224,7 +224,7 @@ def main() -> None:
     answers = {
         "stop": {"cause": ["straggler"], "culprit_ranks": [job.culprit], "collective": missed},
         "size": {"cause": ["mismatch"], "culprit_ranks": [job.culprit], "collective": {"seq": steps}},
-        "none": {"cause": ["healthy", "inconclusive"], "culprit_ranks": []},
+        "none": {"cause": ["healthy"], "culprit_ranks": []},
     }
     expected = answers[job.fault] | {
         "world_size": job.ranks,

@@ -115,6 +115,14 @@ def growth(bench: Bench, large: bool) -> Iterator[str]:
     return bench.compare([(larger, smaller) for smaller, larger in pairwise(sizes)])
 
 
+def faults(bench: Bench, large: bool) -> Iterator[str]:
+    """Where no rank has stopped, the whole record is searched."""
+    names = {"size": "with a mismatch", "none": "of a sound job"}
+    name, _ = stopped = _dumps(bench, 2048, "--varied")
+    others = {f"{name} {kind}": _dumps(bench, 2048, "--varied", f"--fault={fault}")[1] for fault, kind in names.items()}
+    return bench.compare([(other, stopped) for other in others.items()])
+
+
 def logs(bench: Bench, large: bool) -> Iterator[str]:
     gigabyte = _grep("1 GB of logs", bench.bundle("logs", "--megabytes=1000"))
     rows = [gigabyte, (gigabyte[0], ("100 MB of logs", bench.bundle("logs", "--megabytes=100")))]
@@ -138,7 +146,7 @@ def awkward(bench: Bench, large: bool) -> Iterator[str]:
     return bench.compare([((name, bench.bundle(name)), small) for name in AWKWARD])
 
 
-PARTS = {part.__name__: part for part in (dumps, growth, logs, noise, ranks, awkward)}
+PARTS = {part.__name__: part for part in (dumps, growth, faults, logs, noise, ranks, awkward)}
 
 
 def main() -> None:

@@ -19,7 +19,13 @@ def python(*arguments):
     return result.stdout
 
 
-@pytest.mark.parametrize("recipe", ["dumps --entries=200", "dumps --entries=200 --varied --json", "logs --megabytes=1"])
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        *(f"dumps --entries=200 {more}" for more in ("", "--varied --json", "--fault=size", "--fault=none")),
+        "logs --megabytes=1",
+    ],
+)
 def test_the_generators_bundles_get_their_expected_answer(recipe, tmp_path):
     assert GENERATOR.is_relative_to(ROOT)
     python(GENERATOR, "--ranks=16", *recipe.split(), tmp_path)

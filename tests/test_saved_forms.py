@@ -131,6 +131,7 @@ ENCODINGS = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be-unmarked": lambda text: text.encode("utf-16-be"),
+    "nul-first": lambda text: b"\0" + text.encode(),
     "invalid-bytes": lambda text: text.encode() + b"caf\xe9 \xff\xfe\n",
     "nuls": lambda text: text.encode().replace(b"\n", b"\n" + b"\0" * 500, 1),
 }

@@ -1,6 +1,6 @@
 """Tells what a file is from its first bytes, because users rename files."""
 
-import codecs
+import json
 import re
 from enum import StrEnum
 
@@ -40,6 +40,7 @@ _SIGNATURES = (
     (rb"\x80[\x02-\x05].{0,128}\Z", Content.PICKLE),  # Cut off before its first key, or an empty list.
     (rb"\x80[\x02-\x05]|\x7fELF|%PDF-|\x89PNG|.{3}\x00{5}\{\"", Content.BINARY),  # The last is safetensors.
 )
+_UTF_16 = re.compile(rb"\xff\xfe|\xfe\xff|.{0,64}?(?:[\t-~]\x00){16}", re.DOTALL)
 _CONTROL_BYTES = bytes([*range(1, 7), *range(14, 27), *range(28, 32)])
 
 
@@ -59,11 +60,5 @@ def sniff(head: bytes) -> Content:
 
 
 def text_encoding(head: bytes) -> str:
-    """UTF-16, as PowerShell writes it, shows by its mark or by the NUL in every other byte."""
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = head[0:512:2], head[1:512:2]
-    for encoding, letters, zeros in (("utf-16-le", even, odd), ("utf-16-be", odd, even)):
-        if zeros.count(0) > 0.8 * len(zeros) and sum(32 <= byte < 127 for byte in letters) > 0.7 * len(letters) > 0:
-            return encoding
-    return "utf-8"
+    """The library goes by four bytes, which a log with a hole in it or a file of numbers can share with UTF-16."""
+    return json.detect_encoding(head) if _UTF_16.match(head) else "utf-8"

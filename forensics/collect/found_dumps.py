@@ -83,8 +83,8 @@ def _doubt(members: Sequence[Member], survey: Survey, limits: Limits) -> str | N
         return None  # The analysis of the bundle will say what is wrong with them.
     if survey.world_size and dumps.job.world_size not in (None, survey.world_size):
         return f"it had {dumps.job.world_size} ranks, and this one {survey.world_size}"
-    operations = dumps.correlated.history.rows()
-    recorded = {seq for column in ("seq", "recorded_seq") for seq in operations[column].drop_nulls().unique()}
-    if survey.timed_out and not any({seq - 1, seq} & recorded for seq in survey.timed_out):
+    near = {number for seq in survey.timed_out for number in (seq - 1, seq)}
+    parts = dumps.correlated.history.each()
+    if near and not any(part[column].is_in(near).any() for part in parts for column in ("seq", "recorded_seq")):
         return "it does not reach the operation that timed out"
     return None

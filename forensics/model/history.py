@@ -14,6 +14,8 @@ import polars as pl
 RECENT_ENTRIES = 64
 """A dump's completed entry is no longer recent once this many follow it in its group."""
 _ANY = pl.repeat(True, pl.len())
+_PLACES = ("seq", "line", "created_ns")
+"""The columns that an entry is looked up by, and that its template lacks."""
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,28 @@ class History:
     packs: Sequence[Pack]
 
     @classmethod
-    def of(cls, plain: pl.DataFrame) -> Self:
-        return cls(plain, plain.clear(), ())
+    def of(cls, operations: pl.DataFrame | Self) -> Self:
+        return cls(operations, operations.clear(), ()) if isinstance(operations, pl.DataFrame) else operations
 
     def rows(self, of: pl.Expr = _ANY, where: pl.Expr = _ANY) -> pl.DataFrame:
         """`of` may use the columns that templates have, and `where` those that entries have, such as `seq`."""
-        parts = [self._unpacked(pack, own, self.plain.columns, where) for pack, own in self._with_templates(of)]
-        return pl.concat([self.plain.filter(of, where), *parts])
+        return pl.concat(self.each(of, where))
+
+    def each(self, of: pl.Expr = _ANY, where: pl.Expr = _ANY) -> Iterator[pl.DataFrame]:
+        """The same rows, some dumps at a time."""
+        yield self.plain.filter(of, where)
+        for pack, own in self._with_templates(of):
+            yield self._unpacked(pack, own, self.plain.columns, where)
+
+    def matching(self, wanted: pl.DataFrame) -> pl.DataFrame:
+        """The rows that agree with one of these in all of its columns."""
+        wanted = wanted.cast({name: self.plain.schema[name] for name in wanted.columns})
+        tests = {name: pl.col(name).is_in(wanted[name].unique().implode(), nulls_equal=True) for name in wanted.columns}
+        where = [tests.pop(name) for name in _PLACES if name in tests]
+        parts = self.each(pl.all_horizontal(_ANY, *tests.values()), pl.all_horizontal(_ANY, *where))
+        return pl.concat(
+            part.join(wanted, wanted.columns, "semi", nulls_equal=True, maintain_order="left") for part in parts
+        )
 
     def parts(self, columns: Sequence[str]) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
         """These columns of each pack, and the groups that have entries in later ones."""

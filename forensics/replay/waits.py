@@ -146,8 +146,7 @@ def _rows(job: Job, found: dict[Hashable, Awaited]) -> pl.DataFrame:
     places = [(item.step.group, item.step.seq) for item in found.values() if item.step.seq is not None]
     wanted = pl.DataFrame(places, {"group": pl.String, "seq": pl.Int64}, orient="row")
     usable = (pl.col("state") != State.ABSENT) & (pl.col("source") != Source.TRACE) & (pl.col("actor") < FIRST_UNNAMED)
-    rows = job.history.rows(*(pl.col(name).is_in(wanted[name].implode()) for name in ("group", "seq")))
-    return rows.join(wanted, on=["group", "seq"], how="semi").filter(usable)
+    return job.history.matching(wanted).filter(usable)
 
 
 def _add_sides(

@@ -188,6 +188,8 @@ def test_secrets_are_masked_in_every_kind_of_file_and_wherever_they_recur(host, 
         "a.log": ["using plain-0ld-secret and hunter2-hunter2"],
         "error.json": json.dumps(error),
         "windows.log": f"token {TOKEN}\n".encode("utf-16"),
+        "appended.log": b"PowerShell's >> goes on in UTF-16, whatever the file began in, as this one does\n"
+        + f"token {TOKEN}\n".encode("utf-16-le"),
         "z.sh": ["export DB_PASSWORD=hunter2-hunter2"],
     }
 

@@ -52,3 +52,28 @@ def test_rows_of_some_ranks_and_places(analyze, packing):
     rows = history.rows(pl.col("actor").is_in([1, 3]), pl.col("seq") == 5)
 
     assert rows.select("actor", "seq", "numel_in").rows() == [(1, 5, 10), (3, 5, 10)]
+
+
+def test_matching_rows_agree_in_every_column(analyze, packing):
+    history = analyze(dumps()).correlated.history
+
+    rows = history.matching(pl.DataFrame({"actor": [1, 3, 3], "seq": [5, 9, 9]}))
+
+    assert rows.select("actor", "seq", "numel_in").rows() == [(1, 5, 10), (3, 9, 18)]
+
+
+def test_a_rank_that_is_late_once_in_many_operations_is_found_and_quoted(verdict, packing):
+    def entries(rank):
+        seqs = range(1, ENTRIES + 1)
+        return [entry(seq, created_s=seq // 40 + seq / 1000 - 0.9 * (seq % 40 == 0 and rank != 1)) for seq in seqs]
+
+    found = verdict({f"trace_{rank}": dump(entries(rank), RANKS) for rank in range(RANKS)})
+
+    assert (found.cause, found.culprit_ranks) == ("slow_rank", (1,))
+    assert [(item.rank, item.record) for item in found.evidence] == [(1, 119), (1, 159), (1, 199)]
+
+
+def test_a_sound_job_is_told_by_its_first_ranks(verdict):
+    found = verdict({f"trace_{rank}": dump([entry(1), entry(2)], 32) for rank in range(32)})
+
+    assert [item.rank for item in found.evidence] == [0, 1, 2]

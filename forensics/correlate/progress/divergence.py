@@ -34,10 +34,25 @@ class Divergence:
 
 def find_divergences(operations: pl.DataFrame | History) -> list[Divergence]:
     """Earliest first. A later difference in the same group follows from the first."""
-    history = operations if isinstance(operations, History) else History.of(operations)
+    history = History.of(operations)
     if not history.packs and history.plain["seq"].count() < 2:
         return []
-    # The watchdog calls a barrier an all-reduce, and any fused op coalesced.
+    places = pl.concat(map(_differing_places, _distinct_calls(history)))
+    if places.is_empty():
+        return []
+    found: dict[str, list[list[Step]]] = {}
+    rows = _comparable(history.matching(places)).sort("group", "seq", maintain_order=True).collect()
+    for (group, _), here in rows.group_by("group", "seq", maintain_order=True):
+        if group not in found and len(sides := _sides(here)) > 1:
+            found[group] = sides
+    compared = [(side[0].actor, group) for group, sides in found.items() for side in (sides[0], sides[-1])]
+    around = _comparable(history.matching(pl.DataFrame(compared, ["actor", "group"], orient="row"))).collect()
+    divergences = [_divergence(sides, around.filter(group=group)) for group, sides in found.items()]
+    return sorted(divergences, key=lambda d: min(step.created_ns or 0 for side in d.sides for step in side))
+
+
+def _comparable(rows: pl.DataFrame) -> pl.LazyFrame:
+    """Adds what must agree. The watchdog calls a barrier an all-reduce, and any fused op coalesced."""
     is_fused = (pl.col("op") == "coalesced") & (pl.col("numel_in") > 0)
     op = (
         pl.when(is_fused & (pl.col("numel_in") < pl.col("numel_out")))
@@ -48,44 +63,31 @@ def find_divergences(operations: pl.DataFrame | History) -> list[Divergence]:
         .then(pl.lit("all_reduce"))
         .otherwise("op")
     )
+    is_sized = pl.col("same_op").is_in(EQUAL_SIZED)
+    return (
+        rows.lazy()
+        .drop_nulls(["seq", "op", "group"])
+        .filter(pl.col("state") != State.ABSENT, pl.col("source").is_in(_POSITIONED))
+        .with_columns(same_op=op)
+        .filter(pl.col("same_op") != "coalesced")  # With no size, it may close a block of anything.
+        .with_columns(same_numel=pl.when(is_sized).then("numel_in"), same_dtype=pl.when(is_sized).then("dtype"))
+    )
 
-    def comparable(rows: pl.DataFrame) -> pl.LazyFrame:
-        is_sized = pl.col("same_op").is_in(EQUAL_SIZED)
-        return (
-            rows.lazy()
-            .drop_nulls(["seq", "op", "group"])
-            .filter(pl.col("state") != State.ABSENT, pl.col("source").is_in(_POSITIONED))
-            .with_columns(same_op=op)
-            .filter(pl.col("same_op") != "coalesced")  # With no size, it may close a block of anything.
-            .with_columns(same_numel=pl.when(is_sized).then("numel_in"), same_dtype=pl.when(is_sized).then("dtype"))
-        )
 
-    differs = pl.any_horizontal(pl.col(f"{name}_low") != pl.col(f"{name}_high") for name in ("op", "numel", "dtype"))
-    places = pl.concat(
-        comparable(calls)
+def _differing_places(calls: pl.DataFrame) -> pl.DataFrame:
+    """The first few of each group."""
+    values = {"op": _code(pl.col("same_op")), "numel": pl.col("same_numel"), "dtype": _code(pl.col("same_dtype"))}
+    return (
+        _comparable(calls)
         .group_by("group", "seq")
-        .agg(
-            expression
-            for name in ("op", "numel", "dtype")
-            for value in [pl.col(f"same_{name}") if name == "numel" else _code(pl.col(f"same_{name}"))]
-            for expression in (value.min().alias(f"{name}_low"), value.max().alias(f"{name}_high"))
-        )
-        .filter(differs)
+        .agg(**{name: value.min() != value.max() for name, value in values.items()})
+        .filter(pl.any_horizontal(*values))
         .select("group", "seq")
         .sort("group", "seq")
         .group_by("group", maintain_order=True)
         .head(8)
         .collect()
-        for calls in _distinct_calls(history)
-    ).sort("group", "seq")
-    if places.is_empty():
-        return []
-    rows = comparable(history.rows(pl.col("group").is_in(places["group"].implode()))).collect()
-    found: dict[str, Divergence] = {}
-    for group, seq in places.iter_rows():
-        if group not in found and (divergence := _divergence(rows.filter(pl.col("group") == group), seq)):
-            found[group] = divergence
-    return sorted(found.values(), key=lambda d: min(step.created_ns or 0 for side in d.sides for step in side))
+    )
 
 
 def _distinct_calls(history: History) -> Iterator[pl.DataFrame]:
@@ -125,8 +127,9 @@ def _code(text: pl.Expr) -> pl.Expr:
     return pl.when(text.is_not_null()).then(text.hash())
 
 
-def _divergence(rows: pl.DataFrame, seq: int) -> Divergence | None:
-    here = in_order(rows.filter(pl.col("seq") == seq)).unique("actor", keep="first", maintain_order=True)
+def _sides(rows: pl.DataFrame) -> list[list[Step]]:
+    """Of the rows of one place."""
+    here = in_order(rows).unique("actor", keep="first", maintain_order=True)
     if (here["actor"] < FIRST_UNNAMED).sum() > 1:  # A process of unknown rank may be one of these, seen twice.
         here = here.filter(pl.col("actor") < FIRST_UNNAMED)
     # Sources differ in what they print, so a field counts only where every rank has it.
@@ -134,16 +137,18 @@ def _divergence(rows: pl.DataFrame, seq: int) -> Divergence | None:
     sides: dict[object, list[Step]] = defaultdict(list)
     for step, signature in zip(steps(here), here.select("same_op", *fields).iter_rows(), strict=True):
         sides[signature].append(step)
-    if len(sides) < 2:
-        return None
-    ordered = sorted(sides.values(), key=len, reverse=True)
-    usual, odd = ordered[0][0], ordered[-1][0]
+    return sorted(sides.values(), key=len, reverse=True)
+
+
+def _divergence(sides: list[list[Step]], rows: pl.DataFrame) -> Divergence:
+    usual, odd = sides[0][0], sides[-1][0]
+    seq = usual.seq or 0
     usuals, odds = _signatures(rows, usual.actor, seq), _signatures(rows, odd.actor, seq)
     before = max(
         (place for place, signature in usuals.items() if place < seq and signature == usuals[seq]), default=None
     )
     following = usuals.get(seq + 1) or (usuals.get(before + 1) if before is not None else None)
-    return Divergence(ordered, skipped=odds[seq] == following, added=odds.get(seq + 1) == usuals[seq])
+    return Divergence(sides, skipped=odds[seq] == following, added=odds.get(seq + 1) == usuals[seq])
 
 
 def _signatures(rows: pl.DataFrame, actor: int, seq: int) -> dict[int, Signature]:

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import polars as pl
 
 from forensics.correlate.progress.positions import Step, steps
+from forensics.model.history import History
 from forensics.model.ops import P2P
-from forensics.model.sources import PROVES, sources_that
+from forensics.model.sources import sources_that
 
 _IS_TIMED = pl.col("source").is_in(sources_that(lambda proves: proves.is_timed))
+_IS_PROFILED = _IS_TIMED & pl.col("source").is_in(sources_that(lambda proves: not proves.shows_position))
 _NOISE_MS = 5.0
-_OPERATION = ("source", "group", "seq")
+_OPERATION = ("group", "seq")
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,15 @@ class Lateness:
     examples: list[Step]
 
 
-def measure_lateness(operations: pl.DataFrame, threshold_ms: float) -> list[Lateness]:
+def measure_lateness(operations: pl.DataFrame | History, threshold_ms: float) -> list[Lateness]:
     """Return the actors that were ever later than `threshold_ms`, latest first."""
-    timed = operations.filter(_IS_TIMED, pl.col("seq").is_not_null() & pl.col("created_ns").is_not_null())
+    history = History.of(operations)
+    is_usable = pl.col("seq").is_not_null() & pl.col("created_ns").is_not_null()
     # Two sources of one job number its operations differently, and a profile times them better than a dump.
-    best = max(timed["source"].unique(), key=lambda source: not PROVES[source].shows_position, default=None)
-    timed = timed.filter(pl.len().over(_OPERATION) > 1, pl.col("source").eq_missing(best))
+    is_best = _IS_TIMED if history.rows(_IS_PROFILED, is_usable).is_empty() else _IS_PROFILED
+    narrow = "actor", pl.col("group").cast(pl.Categorical), "seq", "created_ns", "duration_ms"
+    timed = pl.concat(part.select(narrow) for part in history.each(is_best, is_usable))
+    timed = timed.filter(pl.len().over(_OPERATION) > 1)
     if timed.is_empty():
         return []
     arrival = pl.col("arrival_ms")
@@ -56,7 +61,8 @@ def measure_lateness(operations: pl.DataFrame, threshold_ms: float) -> list[Late
         .sort("late_ms", "actor", descending=True)
     )
     examples: dict[int, list[Step]] = {}
-    for step in steps(measured.filter(is_late).sort("seq").group_by("actor", maintain_order=True).tail(3)):
+    lasts = measured.filter(is_late).sort("seq").group_by("actor").tail(3).select("actor", *_OPERATION, "created_ns")
+    for step in steps(history.matching(lasts).sort("seq")):
         examples.setdefault(step.actor, []).append(step)
     return [Lateness(**row, examples=examples[row["actor"]]) for row in ranked.iter_rows(named=True)]
 
@@ -71,9 +77,10 @@ class Idling:
     example: Step
 
 
-def measure_idling(operations: pl.DataFrame) -> list[Idling]:
+def measure_idling(operations: pl.DataFrame | History) -> list[Idling]:
     """The busiest stage first. This needs no common clock."""
-    exchanges = operations.filter(_IS_TIMED, pl.col("op").is_in(P2P)).drop_nulls(["created_ns", "duration_ms"])
+    has_times = pl.col("created_ns").is_not_null() & pl.col("duration_ms").is_not_null()
+    exchanges = History.of(operations).rows(_IS_TIMED & pl.col("op").is_in(P2P), has_times)
     if exchanges.is_empty():
         return []
     start = (pl.col("created_ns") - pl.col("created_ns").min()) / 1e6

@@ -73,6 +73,7 @@ def progress(operations: pl.DataFrame, counters: pl.DataFrame, p2p_groups: set[s
         .drop_nulls("group")
         .group_by(by, "group")
         .agg(pl.col("enqueued").max(), pl.col("completed").max(), *cited)
+        .sort(by, "group")
         .collect()
     )
 

@@ -33,9 +33,8 @@ def find_slow_ranks(case: Case) -> Iterator[Finding]:
     job = case.job
     if case.on_absences.convicted or job.timeouts:
         return
-    operations = job.history.rows()
-    yield from _slow_stage(case, measure_idling(operations))
-    measured = measure_lateness(operations, NOTICEABLE_MS)
+    yield from _slow_stage(case, measure_idling(job.history))
+    measured = measure_lateness(job.history, NOTICEABLE_MS)
     slow = [lateness for lateness in measured if _is_slow(lateness)]
     # When half of the job comes later than the other half, that is its schedule: pipeline stages do.
     if not slow or (len(slow) > 1 and 2 * len(slow) >= len(job.ranks)):

@@ -158,13 +158,9 @@ def _grid(job: Job, stall: Step, alike: _Alike, is_mismatch: bool) -> Grid | Non
 
 def _members(job: Job, stalls: Sequence[Step], states: Mapping[int, RankState]) -> dict[str | None, _Alike]:
     """By group. The table can have millions of rows, so it is read once, and only a few rows become objects."""
-    is_near = (
-        pl.col("seq").is_between(_around(stall)[0], _around(stall)[-1]) & pl.col("group").eq_missing(stall.group)
-        for stall in stalls
-    )
-    groups, seqs = {stall.group for stall in stalls}, {seq for stall in stalls for seq in _around(stall)}
-    rows = job.history.rows(pl.col("group").is_in(groups, nulls_equal=True), pl.col("seq").is_in(seqs))
-    near = rows.filter(pl.any_horizontal(is_near), pl.col("state") != State.ABSENT, pl.col("source") != Source.TRACE)
+    places = [(stall.group, seq) for stall in stalls for seq in _around(stall)]
+    rows = job.history.matching(pl.DataFrame(places, {"group": pl.String, "seq": pl.Int64}, orient="row"))
+    near = rows.filter(pl.col("state") != State.ABSENT, pl.col("source") != Source.TRACE)
     near = in_order(near).unique(["actor", "group", "seq"], keep="first", maintain_order=True)
     records: dict[str | None, dict[int, int]] = defaultdict(lambda: defaultdict(int))
     record = pl.struct("seq", "op", "state", "numel_in", "dtype").hash()
