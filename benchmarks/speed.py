@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 
-from benchmarks import awkward_logs, noisy_logs
+from benchmarks import awkward_logs, exported_logs, noisy_logs
 from benchmarks.measure import Command, Usage, measure, run
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -27,6 +27,7 @@ AWKWARD = {
     "20,000 glued records": awkward_logs.glued,
     "30,000 fabric warnings": awkward_logs.fabric,
 }
+EXPORTS = {"Docker JSON": exported_logs.docker, "CRI": exported_logs.cri, "CSV": exported_logs.table}
 
 Workload = tuple[str, Path | Command]
 """A name, with a bundle for us to analyse or a command."""
@@ -48,6 +49,8 @@ class Bench:
                 noisy_logs.write_bundle(out, NOISES[recipe[0]], megabytes=1000)
             elif recipe[0] in AWKWARD:
                 awkward_logs.write_bundle(out, AWKWARD[recipe[0]])
+            elif recipe[0] in EXPORTS:
+                exported_logs.write_bundle(out, self.bundle(*recipe[1:]), EXPORTS[recipe[0]])
             else:
                 run([sys.executable, GENERATOR, recipe[0], out, *recipe[1:]])
         return out
@@ -131,6 +134,12 @@ def logs(bench: Bench, large: bool) -> Iterator[str]:
     return bench.compare(rows)
 
 
+def exports(bench: Bench, large: bool) -> Iterator[str]:
+    recipe = "logs", "--megabytes=100"
+    plain = "100 MB of logs", bench.bundle(*recipe)
+    return bench.compare([((f"The same as {name}", bench.bundle(name, *recipe)), plain) for name in EXPORTS])
+
+
 def noise(bench: Bench, large: bool) -> Iterator[str]:
     return bench.compare([_grep(f"1 GB of {name}", bench.bundle(name)) for name in NOISES])
 
@@ -146,7 +155,7 @@ def awkward(bench: Bench, large: bool) -> Iterator[str]:
     return bench.compare([((name, bench.bundle(name)), small) for name in AWKWARD])
 
 
-PARTS = {part.__name__: part for part in (dumps, growth, faults, logs, noise, ranks, awkward)}
+PARTS = {part.__name__: part for part in (dumps, growth, faults, logs, exports, noise, ranks, awkward)}
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 Lines = Iterator[tuple[int, str]]
@@ -15,6 +15,7 @@ _TEXT_KEYS = ("log", "message", "textpayload", "line", "content", "msg")
 _TIME_KEYS = ("time", "timestamp", "date", "ts")
 _HOST_KEYS = ("pod_name", "pod", "hostname", "host")
 _CRI = re.compile(r"(\d{4}-\d\d-\d\dT\S+) (std(?:out|err)) ([FP])(?: |$)(.*)", re.DOTALL)
+_JSON = json.JSONDecoder(strict=False)
 _LINES_SAMPLED = 5
 _BYTES_SAMPLED = 1 << 20
 
@@ -46,25 +47,36 @@ def unwrapped(export: Export, lines: Iterable[tuple[int, str]]) -> list[tuple[in
 
 def _json_object(text: str) -> dict[str, Any]:
     try:
-        value = json.loads(text, strict=False) if text.startswith("{") else None
+        value = _JSON.decode(text) if text.startswith("{") else None
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
 
 
 def _field(record: Mapping[str, Any], keys: tuple[str, ...]) -> str | None:
-    values = {name.lower().lstrip("@_"): value for name, value in record.items() if isinstance(value, str | int)}
-    return next((str(values[key]) for key in keys if key in values), None)
+    for name in _spellings(tuple(record), keys):
+        if isinstance(record[name], (str, int)):
+            return str(record[name])
+    return None
+
+
+@lru_cache(maxsize=256)
+def _spellings(names: tuple[str, ...], keys: tuple[str, ...]) -> list[str]:
+    return [name for key in keys for name in reversed(names) if name.lower().lstrip("@_") == key]
 
 
 def _prefixed(record: Mapping[str, Any], text: str) -> str:
     """Put the record's time and host before each of its lines, as `kubectl logs` would."""
-    time, host = _field(record, _TIME_KEYS) or "", _field(record, _HOST_KEYS) or ""
+    prefix = _prefix((_field(record, _TIME_KEYS) or "")[:19], _field(record, _HOST_KEYS) or "")
+    return prefix + text.rstrip("\r\n").replace("\n", f"\n{prefix}")
+
+
+@lru_cache(maxsize=256)
+def _prefix(time: str, host: str) -> str:
     if re.fullmatch(r"1\d{12}", time):  # CloudWatch counts milliseconds.
         time = datetime.fromtimestamp(int(time) // 1000, UTC).isoformat()
     stamp = re.match(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d", time)
-    prefix = (f"{stamp[0]} " if stamp else "") + (f"[pod/{host}/-] " if re.fullmatch(r"[a-z\d.-]+", host) else "")
-    return "\n".join(prefix + line for line in text.rstrip("\r\n").split("\n"))
+    return (f"{stamp[0]} " if stamp else "") + (f"[pod/{host}/-] " if re.fullmatch(r"[a-z\d.-]+", host) else "")
 
 
 def _joined(parts: Iterable[tuple[int, object, str, bool]]) -> Iterator[tuple[int, int, str]]:
@@ -105,7 +117,7 @@ def _json_lines(lines: Iterable[tuple[int, str]], keeps_breaks: bool) -> Lines:
             is_partial = keeps_breaks and not (inner or "\n").endswith("\n")
             yield number, _field(record, ("stream",)), text if inner is None else inner, is_partial
 
-    return ((number, _prefixed(records[last], text)) for number, last, text in _joined(parts()))
+    return ((number, _prefixed(records.pop(last), text)) for number, last, text in _joined(parts()))
 
 
 def _csv(lines: Iterable[tuple[int, str]], header: list[str], delimiter: str, is_spaced: bool) -> Lines:
