@@ -20,7 +20,9 @@ _JSON_STRING = re.compile(r'(?:"([^"\\]*+)"\s*:\s*)?("(?:[^"\\]++|\\.)*+")(?!\s*
 _NAME_OF_A_GROUP = re.compile(r"[0-9a-f]+")
 """PyTorch names some groups by a SHA-1, which looks like a key, and ranks are matched by it."""
 _KEY_OR_GROUP = re.compile(rf"[a-z_]+|{_NAME_OF_A_GROUP.pattern}")
-_UNSEEN = re.compile(rb"\x1b\[[0-9;]*m|\x00+")
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
+_NUL_OF_UTF_16 = re.compile(rb"\x00(?:(?=[^\x00]\x00)|(?<=\x00[^\x00]\x00))")
+"""In a file that began otherwise. Any other NUL stays, since it parts two words."""
 _STRINGS = frozenset({"BINUNICODE", "SHORT_BINUNICODE"})
 _NO_PLAIN_DATA = re.compile("GLOBAL|BYTE|STRING|UNICODE|REDUCE|BUILD|INST|OBJ|EXT|PERSID|BUFFER")
 _OVERLAP_BYTES = 4096
@@ -69,7 +71,7 @@ def _unwrapped(block: bytes) -> pl.Series:
 
 
 def _decoded(blocks: Iterable[bytes]) -> tuple[bytes, Iterable[bytes]]:
-    """The start of a file, and all of it. Text loses what would hide a secret from a pattern: UTF-16, NULs, colours."""
+    """The start of a file, and all of it. Text loses what would hide a secret from a pattern: UTF-16 and colours."""
     rest = iter(blocks)
     first = next(rest, b"")
     head, whole = first[:HEAD_BYTES], chain([first], rest)
@@ -77,7 +79,7 @@ def _decoded(blocks: Iterable[bytes]) -> tuple[bytes, Iterable[bytes]]:
         return head, whole
     if (encoding := text_encoding(head)) != "utf-8":
         head, whole = b"", chain(text.encode() for text in codecs.iterdecode(whole, encoding, "replace"))
-    return head, (_UNSEEN.sub(b"", block) for block in whole)
+    return head, (_COLOUR.sub(b"", _NUL_OF_UTF_16.sub(b"", block)) for block in whole)
 
 
 def _scrubbed(texts: Iterable[str], scrubber: Scrubber) -> dict[str, str]:
