@@ -103,9 +103,9 @@ class Condenser:
         return lines.select(
             "line", "text", "wanted", "progress", "follow", "is_launcher", "part",
             writer=telling.hash(1),
+            key=pl.coalesce("opening", "shape"),
             is_flood=False,
             repeats=pl.lit(1, pl.Int64),
-            key=pl.coalesce("opening", "shape"),
         )  # fmt: skip
 
     def _classified(self, lines: pl.DataFrame) -> pl.DataFrame:
