@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import forensics
-from benchmarks.speed import GENERATOR
+from benchmarks import exported_logs
+from benchmarks.speed import EXPORTS, GENERATOR
 
 ROOT = Path(__file__).parents[1]
 
@@ -34,6 +35,16 @@ def test_the_generators_bundles_get_their_expected_answer(recipe, tmp_path):
 
     expected = json.loads((tmp_path / "expected.json").read_text())
     assert ([verdict.cause], list(verdict.culprit_ranks)) == (expected["cause"], expected["culprit_ranks"])
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_an_export_of_the_generators_logs_gets_the_same_answer(name, tmp_path):
+    python(GENERATOR, "logs", "--ranks=16", "--megabytes=1", tmp_path / "plain")
+    exported_logs.write_bundle(tmp_path / "export", tmp_path / "plain", EXPORTS[name])
+
+    plain, export = (forensics.analyze(tmp_path / form / "input").verdict for form in ("plain", "export"))
+
+    assert export.headline == plain.headline
 
 
 @pytest.mark.parametrize(
