@@ -14,8 +14,6 @@ import polars as pl
 RECENT_ENTRIES = 64
 """A dump's completed entry is no longer recent once this many follow it in its group."""
 _ANY = pl.repeat(True, pl.len())
-_PLACES = ("seq", "line", "created_ns")
-"""The columns that an entry is looked up by, and that its template lacks."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +39,8 @@ class History:
     packs: Sequence[Pack]
 
     @classmethod
-    def of(cls, operations: pl.DataFrame | Self) -> Self:
-        return cls(operations, operations.clear(), ()) if isinstance(operations, pl.DataFrame) else operations
+    def of(cls, plain: pl.DataFrame) -> Self:
+        return cls(plain, plain.clear(), ())
 
     def rows(self, of: pl.Expr = _ANY, where: pl.Expr = _ANY) -> pl.DataFrame:
         """`of` may use the columns that templates have, and `where` those that entries have, such as `seq`."""
@@ -58,7 +56,8 @@ class History:
         """The rows that agree with one of these in all of its columns."""
         wanted = wanted.cast({name: self.plain.schema[name] for name in wanted.columns})
         tests = {name: pl.col(name).is_in(wanted[name].unique().implode(), nulls_equal=True) for name in wanted.columns}
-        where = [tests.pop(name) for name in _PLACES if name in tests]
+        of_entries = pl.scan_ipc(self.packs[0].compressed).collect_schema().names() if self.packs else []
+        where = [tests.pop(name) for name in wanted.columns if name in of_entries]
         parts = self.each(pl.all_horizontal(_ANY, *tests.values()), pl.all_horizontal(_ANY, *where))
         return pl.concat(
             part.join(wanted, wanted.columns, "semi", nulls_equal=True, maintain_order="left") for part in parts

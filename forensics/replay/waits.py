@@ -10,6 +10,7 @@ from forensics.correlate import Job, named
 from forensics.correlate.progress.divergence import Divergence, find_divergences
 from forensics.correlate.progress.positions import FIRST_UNNAMED, UNFINISHED, Step, in_order
 from forensics.correlate.progress.waits import Wait
+from forensics.model.history import History
 from forensics.model.kinds import Source, State
 from forensics.model.ops import P2P
 from forensics.replay.calls import Observed
@@ -61,7 +62,7 @@ def find_waits(job: Job, is_mismatch: bool, cycle: Sequence[int] = ()) -> Waits:
         awaited.sides = _unlike(awaited.issued) if awaited.step.seq is None else []
     if is_mismatch and () in found and job.waiters_have_diverged:
         found[()].sides = _by_call(job, found[()])
-    divergences = find_divergences(_rows(job, found))
+    divergences = find_divergences(History.of(_rows(job, found)))
     if is_mismatch and not divergences and not any(awaited.sides for awaited in found.values()):
         divergences = find_divergences(job.history)[:1]  # The ranks raised in it, or hung only after it.
     rewound = [rank for divergence in divergences for rank in _add_sides(job, divergence, found, first)]

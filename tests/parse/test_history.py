@@ -77,3 +77,9 @@ def test_a_sound_job_is_told_by_its_first_ranks(verdict):
     found = verdict({f"trace_{rank}": dump([entry(1), entry(2)], 32) for rank in range(32)})
 
     assert [item.rank for item in found.evidence] == [0, 1, 2]
+
+
+def test_rows_are_matched_by_any_column_of_an_entry(analyze, packing):
+    history = analyze(dumps()).correlated.history
+
+    assert history.matching(pl.DataFrame({"actor": [2], "numel_in": [14]}))["seq"].to_list() == [7]

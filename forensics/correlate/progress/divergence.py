@@ -32,9 +32,8 @@ class Divergence:
     """The smallest side went on to issue what the others had here."""
 
 
-def find_divergences(operations: pl.DataFrame | History) -> list[Divergence]:
+def find_divergences(history: History) -> list[Divergence]:
     """Earliest first. A later difference in the same group follows from the first."""
-    history = History.of(operations)
     if not history.packs and history.plain["seq"].count() < 2:
         return []
     places = pl.concat(map(_differing_places, _distinct_calls(history)))

@@ -30,9 +30,8 @@ class Lateness:
     examples: list[Step]
 
 
-def measure_lateness(operations: pl.DataFrame | History, threshold_ms: float) -> list[Lateness]:
+def measure_lateness(history: History, threshold_ms: float) -> list[Lateness]:
     """Return the actors that were ever later than `threshold_ms`, latest first."""
-    history = History.of(operations)
     is_usable = pl.col("seq").is_not_null() & pl.col("created_ns").is_not_null()
     # Two sources of one job number its operations differently, and a profile times them better than a dump.
     is_best = _IS_TIMED if history.rows(_IS_PROFILED, is_usable).is_empty() else _IS_PROFILED
@@ -77,10 +76,10 @@ class Idling:
     example: Step
 
 
-def measure_idling(operations: pl.DataFrame | History) -> list[Idling]:
+def measure_idling(history: History) -> list[Idling]:
     """The busiest stage first. This needs no common clock."""
     has_times = pl.col("created_ns").is_not_null() & pl.col("duration_ms").is_not_null()
-    exchanges = History.of(operations).rows(_IS_TIMED & pl.col("op").is_in(P2P), has_times)
+    exchanges = history.rows(_IS_TIMED & pl.col("op").is_in(P2P), has_times)
     if exchanges.is_empty():
         return []
     start = (pl.col("created_ns") - pl.col("created_ns").min()) / 1e6

@@ -88,7 +88,9 @@ class Condenser:
         kept = self._marked(lines)
         if len(kept) > _FEW_LINES:  # A record near the end of one block goes on in the next.
             kept = _thinned(kept, head=self._selector.longest_follow)
-        return Block(kept.with_columns(detached(pl.col("text"))), queued, line_breaks, data.endswith(b"\n"))
+        else:
+            kept = kept.with_columns(detached(pl.col("text")))
+        return Block(kept, queued, line_breaks, data.endswith(b"\n"))
 
     def _marked(self, lines: pl.DataFrame) -> pl.DataFrame:
         """Add what `_thinned` goes by. Copies of a wanted line have the same `writer` and `key`."""
@@ -187,7 +189,7 @@ class CondensedLog:
 
 def _thinned(lines: pl.DataFrame, head: int = 0) -> pl.DataFrame:
     """Keep the lines to parse, those near them, and both ends. A line that is only near one has no `repeats`."""
-    lines = lines.with_row_index("index")
+    columns, lines = lines.columns, lines.with_row_index("index")
     found = lines.drop("text", "line").filter(
         pl.col("repeats") > 0, pl.col("wanted") | pl.col("progress").is_not_null()
     )
@@ -199,7 +201,7 @@ def _thinned(lines: pl.DataFrame, head: int = 0) -> pl.DataFrame:
     indices = around.filter(around < len(lines)).append(pl.Series(ends, dtype=around.dtype)).unique().sort()
     weights = found.select("index", "is_flood", "repeats")
     kept = lines[indices].drop("is_flood", "repeats").join(weights, on="index", how="left", maintain_order="left")
-    return kept.drop("index").with_columns(
+    return kept.select(columns).with_columns(
         detached(pl.col("text")), pl.col("is_flood").fill_null(False), pl.col("repeats").fill_null(0)
     )
 
