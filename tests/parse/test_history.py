@@ -5,6 +5,7 @@ import pytest
 
 from forensics.model.history import RECENT_ENTRIES
 from forensics.parse import batches, merge
+from forensics.render import to_html
 from tests.lines import dump, entry
 
 RANKS, ENTRIES = 4, 200
@@ -83,3 +84,14 @@ def test_rows_are_matched_by_any_column_of_an_entry(analyze, packing):
     history = analyze(dumps()).correlated.history
 
     assert history.matching(pl.DataFrame({"actor": [2], "numel_in": [14]}))["seq"].to_list() == [7]
+
+
+def test_a_stall_at_the_largest_sequence_number_gets_its_report(analyze):
+    done, pending = entry(2**63 - 2), entry(2**63 - 1, state="scheduled")
+
+    analysis = analyze(
+        {f"trace_{rank}": dump([done] if rank == 2 else [done, pending], RANKS) for rank in range(RANKS)}
+    )
+
+    assert analysis.verdict.culprit_ranks == (2,)
+    assert f"#{2**63 - 1}" in to_html(analysis)

@@ -158,7 +158,7 @@ def _grid(job: Job, stall: Step, alike: _Alike, is_mismatch: bool) -> Grid | Non
 
 def _members(job: Job, stalls: Sequence[Step], states: Mapping[int, RankState]) -> dict[str | None, _Alike]:
     """By group. The table can have millions of rows, so it is read once, and only a few rows become objects."""
-    places = [(stall.group, seq) for stall in stalls for seq in _around(stall)]
+    places = [(stall.group, seq) for stall in stalls for seq in _around(stall) if seq < 2**63]
     rows = job.history.matching(pl.DataFrame(places, {"group": pl.String, "seq": pl.Int64}, orient="row"))
     near = rows.filter(pl.col("state") != State.ABSENT, pl.col("source") != Source.TRACE)
     near = in_order(near).unique(["actor", "group", "seq"], keep="first", maintain_order=True)
